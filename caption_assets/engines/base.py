@@ -1,0 +1,55 @@
+"""What the pipeline asks of an engine."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from caption_assets.images import Prepared
+from caption_assets.recipe.plan import Call, Stage
+from caption_assets.recipe.verdict import Verdict
+
+Notify = Callable[[str], None]
+"""Tells the user one line, such as that a model is loading."""
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    stage: Stage
+    call: Call
+    pictures: Sequence[Prepared]
+    """Empty for a text-only stage."""
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """The last reply to a question: a caption, or the fault left when its attempts ran out."""
+
+    verdict: Verdict
+    """Its flags include `retried_<fault>` for each kind of reply that was rejected on the way."""
+    finish_reason: str | None
+    model: str
+    revision: str | None
+    endpoint: str
+    prompt_tokens: int
+    completion_tokens: int
+    """Both counts add up all the attempts."""
+
+
+class Engine(Protocol):
+    """One or more servers of one model. Nothing is started or contacted before the first `ask`."""
+
+    @property
+    def capacity(self) -> int:
+        """How many requests it would now keep in flight. Callers keep more than that waiting."""
+
+    async def ask(self, question: Question) -> Answer:
+        """Wait for a free slot, ask, judge the reply, and retry within the stage's bounds.
+
+        Outages that can pass are waited out. Raises RowError for a fault that is this row's own,
+        and JobError, to every caller from then on, for one that is the whole job's.
+        """
+
+    def drain(self) -> None:
+        """Send nothing more: cancel each `ask` that has no request in flight, now and later."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,39 @@
+"""The one exception tree. Each message names the cause and, where there is one, the remedy."""
+
+
+class CaptionAssetsError(Exception):
+    """A fault that the user can act on. The command line prints it with no traceback."""
+
+    exit_code = 1
+
+
+class UsageError(CaptionAssetsError):
+    """Bad flags, settings or input."""
+
+    exit_code = 2
+
+
+class SourceError(UsageError):
+    """The source is absent, empty, damaged or ambiguous."""
+
+
+class StoreError(CaptionAssetsError):
+    """The store cannot be read or written."""
+
+
+class JobError(CaptionAssetsError):
+    """A fault of the whole job, such as a wrong key. It stops the run and is charged to no row."""
+
+
+class RowError(CaptionAssetsError):
+    """One row's own failure. It is stored with the row, and the run goes on.
+
+    `reason` is a short snake_case name that `status` counts by; `detail` is for a person. A
+    failure that is not `permanent` leaves the row missing, for a later run to try again.
+    """
+
+    def __init__(self, reason: str, detail: str = "", *, permanent: bool = True) -> None:
+        super().__init__(f"{reason}: {detail}" if detail else reason)
+        self.reason = reason
+        self.detail = detail
+        self.permanent = permanent

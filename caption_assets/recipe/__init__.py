@@ -1,0 +1,1 @@
+"""What to ask the model: stages, templates, presets and quality rules."""

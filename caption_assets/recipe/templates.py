@@ -1,0 +1,25 @@
+"""Prompt templates: `{column:NAME}` stands for a source column or an earlier stage's output."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+_FIELD = re.compile(r"\{col(?:umn)?:([^{}]*)\}")
+
+
+def names_in(template: str) -> list[str]:
+    return [name.strip() for name in _FIELD.findall(template)]
+
+
+def render(template: str, values: Mapping[str, Any]) -> str:
+    """Fill the template in one pass, so that braces inside a value stay as they are."""
+    return _FIELD.sub(lambda match: _as_text(values.get(match[1].strip())), template)
+
+
+def _as_text(value: Any) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, list):
+        return ", ".join(_as_text(item) for item in value)
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else str(value)

@@ -1,0 +1,29 @@
+"""What a model replied, and what the quality rules made of it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    text: str
+    """The message's content; empty where there was none."""
+    finish_reason: str | None = None
+    reasoned: bool = False
+    """The server sent reasoning in a field of its own."""
+    refusal: str | None = None
+    """The server's own refusal field."""
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    text: str = ""
+    """The caption, where there is no fault."""
+    raw: str = ""
+    """The reply less its reasoning. Judging it again, under any rules, is like judging the reply."""
+    flags: tuple[str, ...] = ()
+    fault: str | None = None
+    """The name of the rule that the reply broke."""
+    detail: str = ""
+    """For a person: what was wrong, and the setting that would mend it."""
+    suspect_engine: bool = False
+    """A broken or blind engine gives this fault for every row, so the row may be innocent."""

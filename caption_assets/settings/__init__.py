@@ -1,0 +1,1 @@
+"""dataset.yaml as typed, validated models, one module per section."""

@@ -1,0 +1,21 @@
+"""What all sections of dataset.yaml share."""
+
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+T = TypeVar("T")
+
+
+class Section(BaseModel):
+    """A misspelt setting is an error, never ignored."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+OneOrMore = Annotated[list[T], BeforeValidator(_as_list)]
+"""A list, for which a single value may stand."""

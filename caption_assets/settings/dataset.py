@@ -1,0 +1,34 @@
+"""dataset.yaml as a whole."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from caption_assets.settings.base import OneOrMore, Section
+from caption_assets.settings.engine import EngineSettings
+from caption_assets.settings.exports import ExportSettings
+from caption_assets.settings.pictures import PictureSettings
+from caption_assets.settings.source import DownloadSettings, SourceSettings
+from caption_assets.settings.stages import Identifier, StageOptions, StageSettings
+
+
+class WatchSettings(Section):
+    seconds: int | None = Field(default=None, ge=1)
+    """Turns on the revision and healing sensors, at this interval."""
+    cron: str | None = None
+    """Turns on a schedule that follows the source and captions what is missing."""
+
+
+class Settings(StageOptions):
+    source: SourceSettings
+    where: str | None = None
+    """A DuckDB expression over the source's columns. Rows that it leaves out are skipped."""
+    chunk_size: int | None = Field(default=None, ge=1, le=10_000_000)
+    stages: list[StageSettings] = []
+    pictures: PictureSettings = PictureSettings()
+    placeholders: OneOrMore[Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]] = []
+    """SHA-256 hashes of pictures to fail rather than caption, such as "image unavailable"."""
+    engine: EngineSettings = EngineSettings()
+    download: DownloadSettings = DownloadSettings()
+    watch: WatchSettings = WatchSettings()
+    exports: dict[Identifier, ExportSettings] = {}

@@ -1,0 +1,66 @@
+"""The recipe's part of dataset.yaml."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AliasChoices, Field
+
+from caption_assets.settings.base import OneOrMore, Section
+from caption_assets.settings.engine import EndpointSettings
+from caption_assets.settings.rules import RuleSettings
+
+Identifier = Annotated[str, Field(pattern=r"^\w[\w-]{0,63}$")]
+
+
+class Sampling(Section):
+    """Sent with each request. What is unset is left to the server."""
+
+    max_tokens: int | None = Field(default=None, ge=1)
+    temperature: float | None = Field(default=None, ge=0, le=2)
+    top_p: float | None = Field(default=None, gt=0, le=1)
+    top_k: int | None = Field(default=None, ge=-1)
+    min_p: float | None = Field(default=None, ge=0, le=1)
+    presence_penalty: float | None = Field(default=None, ge=-2, le=2)
+    frequency_penalty: float | None = Field(default=None, ge=-2, le=2)
+    repetition_penalty: float | None = Field(default=None, gt=0)
+    seed: int | None = None
+    stop: OneOrMore[str] | None = None
+    extra: dict[str, Any] = {}
+    """Any other field of the request, such as `chat_template_kwargs` or `reasoning_effort`."""
+
+    def as_request(self) -> dict[str, Any]:
+        return self.model_dump(exclude_none=True, exclude={"extra"}) | self.extra
+
+
+class Adapter(Section):
+    """A LoRA adapter for the model."""
+
+    path: str
+    sha256: str | None = None
+    """Of its files. Filled in by `add` and `run`, so that retraining it changes the recipe."""
+
+
+class StageOptions(Section):
+    """Given at the top of the file, these are the defaults of every stage."""
+
+    model: str | None = Field(default=None, min_length=1)
+    model_revision: str | None = None
+    adapter: Adapter | None = None
+    preset: str | None = None
+    prompts: OneOrMore[Annotated[str, Field(pattern=r"\S")]] = Field(
+        default=[], validation_alias=AliasChoices("prompts", "prompt")
+    )
+    system: str | None = None
+    order: Literal["text_first", "picture_first"] = "text_first"
+    sampling: Sampling = Sampling()
+    json_schema: dict[str, Any] | None = None
+    rules: RuleSettings = RuleSettings()
+
+
+class StageSettings(StageOptions):
+    name: Identifier
+    output_field: Identifier | None = None
+    """What templates and exports call its outputs: by default, its name."""
+    requires: OneOrMore[str] = []
+    """Stages to run first, besides those that its templates name."""
+    text_only: bool = False
+    endpoints: OneOrMore[EndpointSettings] = []

@@ -1,0 +1,99 @@
+"""What every kind of source gives: shards when it is listed, and rows when a shard is read."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import msgspec
+
+from caption_assets.errors import RowError
+
+
+class Shard(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One file of rows, or one batch of loose pictures. It is stored in the manifest as it is."""
+
+    id: str
+    """Hashes the relative path, the version, and which columns hold the pictures."""
+    kind: str
+    """Names the reader."""
+    path: str
+    """Relative to the listing's root. A batch of loose pictures has a made-up one."""
+    rows: int | None
+    """Rows are numbered from 0 up to this. None until a remote archive has been read through."""
+    removed: tuple[int, ...] = ()
+    """Tombstones: loose pictures that have since been removed or changed."""
+    index: str | None = None
+    """The blob that says where each row is, for kinds that need one."""
+    details: dict[str, Any] = {}
+    """The reader's own small facts, as JSON values."""
+
+
+class Listing(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One revision of a source. Listing an unchanged source gives an equal value."""
+
+    root: str
+    """The folder or URL that shards' paths start from. For the Hub, it is pinned to a commit."""
+    revision: str | None = None
+    shards: tuple[Shard, ...]
+    columns: tuple[str, ...] = ()
+    """The keys that rows' metadata can have."""
+
+
+class Blobs(Protocol):
+    """Immutable bytes that the store keeps for a source, named by their content."""
+
+    def put(self, data: bytes) -> str: ...
+
+    def get(self, name: str) -> bytes: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """A picture in a file of its own. `load` blocks, and may be called from any thread.
+
+    It raises RowError for that file's own fault, and SourceError when the source is out of reach.
+    """
+
+    load: Callable[[], bytes]
+    size: int
+    """In bytes, or an estimate."""
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """A picture on the web."""
+
+    url: str
+    sha256: str | None = None
+    """What the list says that its bytes hash to."""
+
+
+Picture = bytes | Stored | Link
+
+
+@dataclass(slots=True)
+class Row:
+    index: int
+    key: str
+    """What a person calls the row: its path inside a folder, or its tar key. Always valid text."""
+    pictures: list[Picture] = field(default_factory=list)
+    metadata: dict[str, Any] = field(default_factory=dict)
+    """The source's other columns, as JSON values."""
+    raw_key: bytes | None = None
+    """The name's own bytes, where they are not UTF-8 and `key` had to escape them."""
+    flags: list[str] = field(default_factory=list)
+    problem: RowError | None = None
+    """Set when the row cannot be captioned, such as when its picture cell is empty."""
+
+
+class ShardReader(Protocol):
+    """A cursor over one shard. It raises SourceError if the file is no longer the listed one."""
+
+    def read(self, rows: Sequence[int], *, pictures: bool = True) -> Iterator[Row]:
+        """Exactly one Row for each of the ascending `rows`, in order, in bounded memory.
+
+        A call for later rows carries on from where the last one stopped, so reading a shard chunk
+        by chunk costs one pass. Without `pictures`, only keys and metadata are read.
+        """
+
+    def close(self) -> None: ...

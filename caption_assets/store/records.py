@@ -1,0 +1,135 @@
+"""What is stored about a row. The Arrow schema is the store's format: fields may only be added."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+import pyarrow as pa
+
+from caption_assets.digests import digest
+
+Status = Literal["retryable", "failed", "captioned"]
+STATUS_ORDER: tuple[Status, ...] = ("retryable", "failed", "captioned")
+"""Between records of one row and one generation, the later status here wins."""
+
+
+class PictureInfo(msgspec.Struct, frozen=True, kw_only=True):
+    """The source's own bytes, before any preparation."""
+
+    sha256: str
+    bytes: int
+    width: int | None = None
+    height: int | None = None
+    """Upright, as a viewer shows it."""
+    format: str | None = None
+    url: str | None = None
+
+
+class Output(msgspec.Struct, frozen=True, kw_only=True):
+    """The outcome of one prompt of one stage."""
+
+    stage: str
+    field: str
+    prompt: str
+    """As rendered for this row."""
+    text: str | None
+    """None where every attempt broke a rule; `flags` then holds that rule's name."""
+    raw: str | None = None
+    """The reply before the rules trimmed or mended it, where they did."""
+    flags: tuple[str, ...] = ()
+    model: str
+    revision: str | None = None
+    endpoint: str
+    fingerprint: str
+    finish_reason: str | None = None
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True):
+    shard: str
+    row: int
+    generation: int = 0
+    redo: int = 0
+    """The number of the last `redo` of this row. Outputs from before it are not reused."""
+    key: str
+    raw_key: bytes | None = None
+    status: Status
+    reason: str | None = None
+    detail: str | None = None
+    attempts: int = 0
+    """Runs that tried this row and failed through its own fault."""
+    flags: tuple[str, ...] = ()
+    """The row's own and its outputs', so that counting them reads no text."""
+    pictures: tuple[PictureInfo, ...] = ()
+    metadata: str = "{}"
+    time: datetime
+    host: str
+    run_id: str
+    outputs: tuple[Output, ...] = ()
+
+
+_PICTURE = pa.struct(
+    {
+        "sha256": pa.string(),
+        "bytes": pa.int64(),
+        "width": pa.int32(),
+        "height": pa.int32(),
+        "format": pa.string(),
+        "url": pa.string(),
+    }
+)
+_OUTPUT = pa.struct(
+    {
+        "stage": pa.string(),
+        "field": pa.string(),
+        "prompt": pa.string(),
+        "text": pa.string(),
+        "raw": pa.string(),
+        "flags": pa.list_(pa.string()),
+        "model": pa.string(),
+        "revision": pa.string(),
+        "endpoint": pa.string(),
+        "fingerprint": pa.string(),
+        "finish_reason": pa.string(),
+        "prompt_tokens": pa.int64(),
+        "completion_tokens": pa.int64(),
+    }
+)
+SCHEMA = pa.schema(
+    {
+        "shard": pa.string(),
+        "row": pa.int64(),
+        "generation": pa.int32(),
+        "redo": pa.int32(),
+        "key": pa.string(),
+        "raw_key": pa.binary(),
+        "status": pa.string(),
+        "reason": pa.string(),
+        "detail": pa.string(),
+        "attempts": pa.int32(),
+        "flags": pa.list_(pa.string()),
+        "pictures": pa.list_(_PICTURE),
+        "metadata": pa.string(),
+        "time": pa.timestamp("ms", "UTC"),
+        "host": pa.string(),
+        "run_id": pa.string(),
+        "outputs": pa.list_(_OUTPUT),
+    }
+)
+
+
+def to_table(records: Sequence[Record]) -> pa.Table:
+    rows = msgspec.to_builtins(records, builtin_types=(bytes, datetime))
+    return pa.Table.from_pylist(rows, schema=SCHEMA)
+
+
+def from_table(table: pa.Table) -> list[Record]:
+    return msgspec.convert(table.to_pylist(), list[Record])
+
+
+def content_hash(pictures: Iterable[PictureInfo]) -> str:
+    """Names what a row shows, wherever the row is. For one picture, it is the file's SHA-256."""
+    hashes = [picture.sha256 for picture in pictures]
+    return hashes[0] if len(hashes) == 1 else digest(hashes, length=64)
