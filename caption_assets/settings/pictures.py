@@ -1,6 +1,8 @@
 """The `pictures:` section."""
 
-from pydantic import Field
+from typing import Self
+
+from pydantic import Field, model_validator
 
 from caption_assets.settings.base import Section
 
@@ -13,3 +15,11 @@ class PictureSettings(Section):
     min_side: int = Field(default=32, ge=1, le=1024)
     """A smaller picture is enlarged or padded: models refuse sides shorter than a patch."""
     jpeg_quality: int = Field(default=90, ge=1, le=100)
+
+    @model_validator(mode="after")
+    def _sides_fit_the_area(self) -> Self:
+        if self.min_side**2 > self.max_pixels:
+            raise ValueError(
+                f"min_side {self.min_side} needs max_pixels of at least {self.min_side**2}"
+            )
+        return self
