@@ -1,0 +1,6 @@
+"""Tables whose rows hold pictures, or say where they are: Parquet, Arrow and text lists."""
+
+from caption_assets.sources.formats import Format
+from caption_assets.sources.tables.parquet import PARQUET
+
+TABLE_FORMATS: tuple[Format, ...] = (PARQUET,)

@@ -1,0 +1,131 @@
+"""Parquet shards: surveyed from the footer, and read one row group at a time."""
+
+import io
+from collections.abc import Iterator
+from functools import partial
+from itertools import accumulate
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from caption_assets.sources.base import Shard, ShardReader
+from caption_assets.sources.formats import Context, Format, SourceFile, Survey
+from caption_assets.sources.tables.columnar import (
+    GroupReader,
+    columns_of,
+    reporting_damage,
+    values_of,
+)
+from caption_assets.sources.tables.columns import SAMPLE_VALUES, URL, Choice, choose, filled
+from caption_assets.sources.tables.rows import RowMaker
+
+_BATCH_BYTES = 8 << 20
+_SAMPLE_ROWS = 4096
+_MAGIC = b"PAR1"
+
+
+def open_parquet(stream: BinaryIO, footer: pq.FileMetaData | None = None) -> pq.ParquetFile:
+    # With the defaults, pyarrow holds a whole row group in memory before it gives one row.
+    return pq.ParquetFile(
+        stream,
+        metadata=footer,
+        buffer_size=1 << 20,
+        pre_buffer=False,
+        page_checksum_verification=True,
+    )
+
+
+def _survey(context: Context, file: SourceFile, _count: bool) -> Survey:
+    with context.tree.open(file) as stream, reporting_damage(file.path):
+        parquet = open_parquet(stream)
+        rows = _starts(parquet)[-1]
+        columns = columns_of(parquet.schema_arrow, partial(_sample, parquet))
+        return choose(context, file, columns, empty=not rows).survey(rows)
+
+
+def _sample(parquet: pq.ParquetFile, name: str) -> list[Any]:
+    leaves = [n for n, path in enumerate(parquet.reader.column_paths) if path[0] == name]
+    if urls := _urls_in_footer(parquet, leaves[0]):
+        return urls
+    values: list[Any] = []
+    groups = range(parquet.num_row_groups)
+    for number, batch in enumerate(_read(parquet, 8, list(groups), leaves)):
+        values += filled(values_of(batch.column(0)))
+        # Pictures are large, and one batch of them tells as much as many.
+        enough = len(values) >= SAMPLE_VALUES or (values and not isinstance(values[0], str))
+        if enough or number * 8 >= _SAMPLE_ROWS:
+            break
+    return values
+
+
+def _urls_in_footer(parquet: pq.ParquetFile, leaf: int) -> list[str]:
+    """If a column's least and greatest values are URLs, so is every value between them."""
+    if not parquet.num_row_groups or parquet.schema.column(leaf).logical_type.type != "STRING":
+        return []
+    statistics = parquet.metadata.row_group(0).column(leaf).statistics
+    if statistics is None or not statistics.has_min_max:
+        return []
+    ends = [end.decode(errors="replace") for end in (statistics.min_raw, statistics.max_raw)]
+    return ends if all(map(URL.match, ends)) else []
+
+
+def _reader(context: Context, file: SourceFile, shard: Shard) -> ShardReader:
+    choice = Choice.stored_in(shard.details)
+    stream = context.tree.open(file)
+    try:
+        with reporting_damage(file.path):
+            groups = _RowGroups(open_parquet(stream, _footer(stream, file.size)), choice)
+    except BaseException:
+        stream.close()
+        raise
+    return GroupReader(file.path, stream, groups, RowMaker(context, file, choice))
+
+
+def _footer(stream: BinaryIO, size: int) -> pq.FileMetaData:
+    """Fetches just the footer. pyarrow would take 64 KB, which can outweigh a small row group."""
+    stream.seek(size - 8)
+    tail = stream.read(8)
+    length = int.from_bytes(tail[:4], "little")
+    if tail[4:] != _MAGIC or length > size - 8:
+        raise pa.ArrowInvalid("it does not end with a Parquet footer")
+    stream.seek(size - 8 - length)
+    return pq.read_metadata(io.BytesIO(_MAGIC + stream.read(length) + tail))
+
+
+class _RowGroups:
+    def __init__(self, parquet: pq.ParquetFile, choice: Choice) -> None:
+        self.starts = _starts(parquet)
+        self._parquet = parquet
+        self._metadata_leaves: list[int] = []
+        self._all_leaves: list[int] = []
+        for leaf, path in enumerate(parquet.reader.column_paths):
+            is_picture = path[0] in choice.pictures
+            if path[0] in choice.metadata or (is_picture and path[1:][-1:] == ["path"]):
+                self._metadata_leaves.append(leaf)
+            if path[0] in choice.metadata or is_picture:
+                self._all_leaves.append(leaf)
+
+    def batches(self, group: int, pictures: bool) -> Iterator[pa.RecordBatch]:
+        leaves = self._all_leaves if pictures else self._metadata_leaves
+        facts = self._parquet.metadata.row_group(group)
+        size = sum(facts.column(leaf).total_uncompressed_size for leaf in leaves)
+        # A repeated picture is stored once, so the stated size can be far too low.
+        most = 1024 if leaves == self._metadata_leaves else 32
+        rows = min(most, max(1, _BATCH_BYTES * facts.num_rows // max(size, 1)))
+        return _read(self._parquet, rows, [group], leaves)
+
+
+def _read(
+    parquet: pq.ParquetFile, rows: int, groups: list[int], leaves: list[int]
+) -> Iterator[pa.RecordBatch]:
+    # By number: ParquetFile's own method takes a dot in a column's name for nesting.
+    yield from parquet.reader.iter_batches(rows, groups, column_indices=leaves, use_threads=False)
+
+
+def _starts(parquet: pq.ParquetFile) -> list[int]:
+    sizes = (parquet.metadata.row_group(n).num_rows for n in range(parquet.num_row_groups))
+    return list(accumulate(sizes, initial=0))
+
+
+PARQUET = Format("parquet", (".parquet", ".pq"), _survey, _reader)

@@ -1,0 +1,136 @@
+"""A table's cells as a Row, whatever format they came from."""
+
+import binascii
+import datetime
+import math
+import posixpath
+import re
+from decimal import Decimal
+from typing import Any
+from urllib.parse import unquote_to_bytes
+
+import pybase64
+
+from caption_assets.errors import RowError
+from caption_assets.sources.base import Link, Picture, Row
+from caption_assets.sources.formats import Context, SourceFile
+from caption_assets.sources.tables.columns import URL, Choice, Role, filled
+
+_SHA256 = re.compile(r"[0-9a-f]{64}")
+_ABSOLUTE = re.compile(r"/|[A-Za-z]:/|[A-Za-z][\w+.-]*://")
+
+
+class RowMaker:
+    def __init__(self, context: Context, file: SourceFile, choice: Choice) -> None:
+        self._tree = context.tree
+        self._file = file
+        self._choice = choice
+        self._stem = posixpath.splitext(re.sub(r"(?i)\.gz$", "", file.path))[0]
+
+    def row(self, index: int, cells: dict[str, Any], *, pictures: bool) -> Row:
+        metadata = {n: json_value(cells[n]) for n in self._choice.metadata if n in cells}
+        row = Row(index, self._key(cells) or self._numbered(index), metadata=metadata)
+        if pictures:
+            try:
+                row.pictures = self._pictures(cells)
+            except RowError as problem:
+                row.problem = problem
+        return row
+
+    def failed(self, index: int, problem: RowError) -> Row:
+        return Row(index, self._numbered(index), problem=problem)
+
+    def _numbered(self, index: int) -> str:
+        return f"{self._stem}/{index:09}"
+
+    def _key(self, cells: dict[str, Any]) -> str | None:
+        name, role = next(iter(self._choice.pictures.items()))
+        first = next(iter(filled([cells.get(name)])), None)
+        if role == "path" and isinstance(first, str) and _is_path(first):
+            return _path_key(posixpath.dirname(self._file.path), first)
+        named = cells.get(self._choice.key) if self._choice.key else None
+        if isinstance(named, str | int) and str(named).strip():
+            return _path_key("", str(named))
+        if isinstance(first, dict) and (path := first.get("path")) and _is_path(path):
+            return _path_key("", path)
+        return None
+
+    def _pictures(self, cells: dict[str, Any]) -> list[Picture]:
+        pictures: list[Picture] = []
+        for name, role in self._choice.pictures.items():
+            values = filled([cells.get(name)])
+            if not values:
+                raise _no_picture(name)
+            pictures += [self._picture(name, role, value) for value in values]
+        if self._choice.sha256 and len(pictures) == 1 and isinstance(pictures[0], Link):
+            digest = str(cells.get(self._choice.sha256)).strip().lower()
+            if _SHA256.fullmatch(digest):
+                return [Link(pictures[0].url, digest)]
+        return pictures
+
+    def _picture(self, name: str, role: Role, value: Any) -> Picture:
+        if isinstance(value, dict):
+            value = value.get("bytes") or value.get("path")
+        if isinstance(value, bytes) and role == "url":
+            value = value.decode(errors="replace")
+        if isinstance(value, bytes):
+            return value
+        if not isinstance(value, str) or not (text := value.strip()):
+            raise _no_picture(name)
+        if URL.match(text):
+            return Link(text)
+        if role == "base64" or text[:5].lower() == "data:":
+            return _inline(name, text)
+        if role != "url":
+            return self._tree.picture(self._file, text.replace("\\", "/"))
+        if text.startswith("//"):
+            return Link(f"https:{text}")
+        raise RowError("bad_url", f"{text[:200]!r} is not an http or https URL")
+
+
+def json_value(value: Any) -> Any:
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, list | tuple):
+        return [json_value(item) for item in value]
+    if isinstance(value, dict):
+        return {str(name): json_value(item) for name, item in value.items()}
+    if isinstance(value, Decimal):
+        return int(value) if value == value.to_integral_value() else float(value)
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, datetime.timedelta):
+        return value.total_seconds()
+    return None if isinstance(value, bytes) else str(value)
+
+
+def _no_picture(name: str) -> RowError:
+    return RowError("no_picture", f"column {name!r} is empty")
+
+
+def _inline(name: str, text: str) -> bytes:
+    header, _, payload = (
+        text.partition(",") if text[:5].lower() == "data:" else (";base64", "", text)
+    )
+    if not header.lower().endswith(";base64"):
+        return unquote_to_bytes(payload)
+    try:
+        return pybase64.b64decode(payload)
+    except (binascii.Error, ValueError):
+        raise RowError("malformed_row", f"column {name!r} is not valid base64") from None
+
+
+def _is_path(text: str) -> bool:
+    text = text.strip()
+    return not URL.match(text) and text[:5].lower() != "data:"
+
+
+def _path_key(folder: str, reference: str) -> str:
+    """A relative name that stays inside whatever folder an export puts it in."""
+    # `datasets` spells a file inside an archive as zip://inner.jpg::outer.zip.
+    path = reference.strip().replace("\\", "/").partition("::")[0]
+    root = _ABSOLUTE.match(path)
+    path = path[root.end() :] if root else posixpath.join(folder, path)
+    return posixpath.normpath("/" + path.lstrip("/")).lstrip("/")
