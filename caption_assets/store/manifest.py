@@ -1,0 +1,66 @@
+"""A manifest: the shards of one source revision, and the recipe in force."""
+
+from typing import Any
+
+import msgspec
+
+from caption_assets.errors import StoreError
+from caption_assets.sources.base import Listing, Shard
+
+FORMAT = 1
+
+
+class Place(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Where a shard stands in the dataset."""
+
+    name: str
+    """Unique in the dataset, and safe in job_ids, partition keys and file names."""
+    asset: str
+    skipped: str | None = None
+    """The blob that marks the rows that `where` leaves out."""
+
+
+class Counted(msgspec.Struct, frozen=True):
+    """What a run found on reading through a shard that its manifest had no row count for."""
+
+    shard: Shard
+    skipped: str | None
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    number: int
+    dataset_id: str
+    settings: dict[str, Any]
+    """dataset.yaml as it was when this was committed."""
+    recipe_id: str
+    unnamed_model: str | None = None
+    """See `plan_recipe`."""
+    chunk_size: int
+    prunes: int = 0
+    """Counts prunes, so that every host drops the reuse index that it built before one."""
+    source_version: str | None = None
+    """What the revision sensor compares the source with."""
+    listing: Listing
+    places: dict[str, Place]
+    """By shard id."""
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+def decode_manifest(data: bytes, path: str) -> Manifest:
+    try:
+        stored = msgspec.json.decode(data, type=_Header).format
+        if stored > FORMAT:
+            raise StoreError(
+                f"{path} is in store format {stored}, and this version reads up to {FORMAT}. "
+                "Upgrade caption-assets; the store has not been touched."
+            )
+        return msgspec.json.decode(data, type=Manifest)
+    except msgspec.DecodeError as error:
+        raise StoreError(
+            f"{path} is damaged ({error}). Restore it from a backup, or delete it to go back to "
+            "the manifest before it; captions are kept either way."
+        ) from error

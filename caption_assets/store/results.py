@@ -1,0 +1,170 @@
+"""One recipe's results: listing, reading the winning records, committing parts, and sealing."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from caption_assets.store import result_files
+from caption_assets.store.chunks import Chunk
+from caption_assets.store.result_files import NAME, TIERS, ResultFile
+from caption_assets.store.storage import Storage
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from caption_assets.store.records import Record
+
+_DECIDING = ("row", "generation", "status")
+
+
+class Results:
+    def __init__(self, storage: Storage, recipe_id: str) -> None:
+        self.storage = storage
+        self.recipe_id = recipe_id
+        self.folder = f"results/{recipe_id}"
+
+    @classmethod
+    def of_all_recipes(cls, storage: Storage) -> list["Results"]:
+        return [cls(storage, recipe_id) for recipe_id in sorted(storage.folders("results"))]
+
+    def shard_ids(self) -> list[str]:
+        return self.storage.folders(self.folder)
+
+    def shard_files(
+        self, shard_id: str, keep: Callable[[str], object] = NAME.fullmatch
+    ) -> list[ResultFile]:
+        folders = (f"{self.folder}/{shard_id}/{tier}" for tier in TIERS)
+        return [
+            ResultFile.listed(folder, entry)
+            for folder in folders
+            for entry in self.storage.files(folder, keep)
+        ]
+
+    def files(self, shard_ids: Iterable[str] | None = None) -> dict[str, list[ResultFile]]:
+        """By shard id, for those of `shard_ids` that have any."""
+        present = set(self.shard_ids())
+        ids = sorted(present if shard_ids is None else present.intersection(shard_ids))
+        with ThreadPoolExecutor(self.storage.threads) as pool:
+            return dict(zip(ids, pool.map(self.shard_files, ids), strict=True))
+
+    def files_by_chunk(self, chunks: Sequence[Chunk], size: int) -> list[list[ResultFile]]:
+        """The files that overlap each of `chunks`, from one listing."""
+        found: dict[tuple[str, int], list[ResultFile]] = defaultdict(list)
+        for shard_id, files in self.files(chunk.shard.id for chunk in chunks).items():
+            for file in files:
+                for number in range(file.start // size, (file.stop - 1) // size + 1):
+                    found[shard_id, number].append(file)
+        return [found.get((chunk.shard.id, chunk.number), []) for chunk in chunks]
+
+    def chunk_files(self, chunk: Chunk) -> list[ResultFile]:
+        def overlaps(name: str) -> bool:
+            match = NAME.fullmatch(name)
+            return bool(match and int(match[1]) < chunk.stop and int(match[2]) >= chunk.start)
+
+        return self.shard_files(chunk.shard.id, overlaps)
+
+    def load(self, file: ResultFile, columns: Sequence[str] | None = None) -> "pa.Table | None":
+        """The file's records, or None if it is damaged."""
+        data = self.storage.read(file.path)
+        return result_files.decode(data, columns) if file.holds(data) else None
+
+    def table(
+        self,
+        chunk: Chunk,
+        columns: Sequence[str] | None = None,
+        files: list[ResultFile] | None = None,
+    ) -> "pa.Table":
+        """The winning record of each wanted row that has one, in row order.
+
+        `files` spares a listing. A damaged file's records are left out.
+        """
+        from caption_assets.store.records import SCHEMA
+
+        names = SCHEMA.names if columns is None else list(dict.fromkeys([*_DECIDING, *columns]))
+        loaded = self._load_all(chunk, names, files)
+        sound = [table for table in loaded.values() if table is not None]
+        table = winners(sound) if sound else SCHEMA.empty_table().select(names)
+        if chunk.left_out or not all(_inside(file, chunk) for file in loaded):
+            table = table.filter(np.isin(table["row"].to_numpy(), chunk.wanted()))
+        return table
+
+    def records(self, chunk: Chunk, files: list[ResultFile] | None = None) -> list["Record"]:
+        from caption_assets.store.records import from_table
+
+        return from_table(self.table(chunk, files=files))
+
+    def _load_all(
+        self, chunk: Chunk, columns: Sequence[str] | None, files: list[ResultFile] | None
+    ) -> dict[ResultFile, "pa.Table | None"]:
+        while True:
+            listed = sorted(self.chunk_files(chunk) if files is None else files)
+            try:
+                return {file: self.load(file, columns) for file in listed}
+            except FileNotFoundError:
+                files = None  # It was sealed meanwhile, so its rows are in a newer file.
+
+    def commit(self, records: Sequence["Record"]) -> str:
+        """Store records of one shard as a part, and return its path."""
+        from caption_assets.store.records import to_table
+
+        table = winners([to_table(records)], force=True)
+        rows = table["row"]
+        return self.write(records[0].shard, "parts", table, rows[0].as_py(), rows[-1].as_py() + 1)
+
+    def seal(self, chunk: Chunk, records: Sequence["Record"] = ()) -> str | None:
+        """Merge `records` and the files inside the chunk into one file, and return its path."""
+        from caption_assets.store.records import to_table
+
+        inside = [file for file in self.chunk_files(chunk) if _inside(file, chunk)]
+        loaded = self._load_all(chunk, None, inside)
+        sound = {f: table for f, table in loaded.items() if table is not None and _inside(f, chunk)}
+        tables = [*sound.values(), *([to_table(records)] if records else [])]
+        path = None
+        if tables:
+            table = winners(tables, force=True)
+            path = self.write(chunk.shard.id, "sealed", table, chunk.start, chunk.stop)
+            self.storage.delete(file.path for file in sound if file.path != path)
+        for file, table in loaded.items():
+            if table is None and file.path != path:
+                self.set_aside(file)
+        return path
+
+    def write(self, shard_id: str, tier: str, table: "pa.Table", start: int, stop: int) -> str:
+        name, data = result_files.encode(table, start, stop)
+        path = f"{self.folder}/{shard_id}/{tier}/{name}"
+        self.storage.write(path, data)
+        return path
+
+    def set_aside(self, file: ResultFile) -> None:
+        """Move a damaged file to `damaged/`, where a person may yet salvage it."""
+        try:
+            data = self.storage.read(file.path)
+        except FileNotFoundError:
+            return
+        self.storage.write(f"damaged/{file.path.removeprefix('results/')}", data)
+        self.storage.delete([file.path])
+
+
+def winners(tables: Sequence["pa.Table"], *, force: bool = False) -> "pa.Table":
+    """One record for each row, in row order: the highest generation, then the best status, then
+    the one from the later table. A stored file is like that already, unless `force` says not."""
+    if len(tables) == 1 and not force:
+        return tables[0]
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    from caption_assets.store.records import STATUS_ORDER
+
+    table = pa.concat_tables(tables)
+    rows = table["row"].to_numpy()
+    status = pc.index_in(table["status"], value_set=pa.array(STATUS_ORDER)).to_numpy()
+    order = np.lexsort((status, table["generation"].to_numpy(), rows))
+    is_last = np.diff(rows[order], append=-1) != 0
+    return table.take(order[is_last])
+
+
+def _inside(file: ResultFile, chunk: Chunk) -> bool:
+    return chunk.start <= file.start and file.stop <= chunk.stop

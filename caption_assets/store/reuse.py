@@ -1,0 +1,217 @@
+"""The reuse index: outputs by what was asked, in a disposable SQLite file on this host."""
+
+import hashlib
+import sqlite3
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+import xxhash
+from filelock import FileLock
+
+from caption_assets.errors import StoreError
+from caption_assets.host import cache_folder
+from caption_assets.store.records import Output, PictureInfo, content_hash
+from caption_assets.store.results import Results
+from caption_assets.store.revision import Revision
+
+_TABLES = """
+PRAGMA journal_mode = WAL;
+CREATE TABLE IF NOT EXISTS outputs (key BLOB, redo INTEGER, reply INTEGER, entry BLOB);
+CREATE UNIQUE INDEX IF NOT EXISTS by_key ON outputs (key, redo, reply);
+CREATE TABLE IF NOT EXISTS links (key BLOB UNIQUE, pictures BLOB);
+CREATE TABLE IF NOT EXISTS files (path TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS redos (redo INTEGER PRIMARY KEY);
+"""
+
+
+class Known(msgspec.Struct, frozen=True):
+    """An output that has been paid for."""
+
+    output: Output
+    pictures: tuple[PictureInfo, ...]
+    redo: int
+
+    @property
+    def key(self) -> bytes:
+        return reuse_key(content_hash(self.pictures), self.output.fingerprint, self.output.prompt)
+
+
+class _Stored(msgspec.Struct):
+    redo: int
+    pictures: tuple[PictureInfo, ...]
+    outputs: tuple[Output, ...]
+
+
+def reuse_key(*parts: str) -> bytes:
+    return hashlib.sha256("\0".join(parts).encode(errors="replace")).digest()[:16]
+
+
+_decode_known = msgspec.msgpack.Decoder(Known).decode
+_decode_pictures = msgspec.msgpack.Decoder(tuple[PictureInfo, ...]).decode
+
+
+class ReuseIndex:
+    """Look-ups and `remember` never wait for the disk; `flush` does, and belongs in a thread.
+
+    Replies enter it as they arrive, so a killed run repeats little more than was in flight.
+    """
+
+    def __init__(self, revision: Revision) -> None:
+        self._storage = revision.dataset.storage
+        folder = cache_folder(revision.manifest.dataset_id)
+        self._path = folder / f"reuse-{revision.manifest.prunes}.sqlite"
+        self._writing = threading.Lock()
+        self._fresh: list[Known] = []
+        self._unflushed: dict[bytes, Known] = {}
+        with self._explained(), FileLock(folder / "reuse.lock"):
+            _delete(path for path in folder.glob("reuse-*") if path.stem != self._path.stem)
+            try:
+                self._writer = self._connect(_TABLES)
+            except sqlite3.OperationalError:
+                raise
+            except sqlite3.DatabaseError:
+                _delete(folder.glob("reuse-*"))
+                self._writer = self._connect(_TABLES)
+            self._reader = self._connect()
+
+    def _connect(self, script: str = "") -> sqlite3.Connection:
+        connection = sqlite3.connect(self._path, timeout=600, check_same_thread=False)
+        try:
+            connection.executescript(f"{script} PRAGMA synchronous = NORMAL;")
+        except sqlite3.Error:
+            connection.close()
+            raise
+        return connection
+
+    def catch_up(self, notify: Callable[[str], None], stopping: Callable[[], bool] = bool) -> None:
+        """Take in every result file, of any recipe, that this index has not seen."""
+        with self._explained(), FileLock(self._path.with_name("catch-up.lock")):
+            while not self._catch_up_once(notify, stopping):
+                pass
+
+    def _catch_up_once(self, notify: Callable[[str], None], stopping: Callable[[], bool]) -> bool:
+        seen = {path for (path,) in self._reader.execute("SELECT path FROM files")}
+        listed = {
+            file.path: (results, file)
+            for results in Results.of_all_recipes(self._storage)
+            for files in results.files().values()
+            for file in files
+        }
+        new = [item for path, item in listed.items() if path not in seen]
+        if len(new) > 100:
+            notify(f"Indexing {len(new):,} result files for reuse, once on this host.")
+        whole = True
+        for results, file in new:
+            if stopping():
+                return True
+            try:
+                table = results.load(file, _Stored.__struct_fields__)
+            except FileNotFoundError:
+                whole = whole and "/parts/" in file.path  # A live run is sealing it.
+                continue
+            if table is not None:
+                rows = msgspec.convert(table.to_pylist(), list[_Stored])
+                known = [Known(o, row.pictures, row.redo) for row in rows for o in row.outputs]
+                self._insert(known, {row.redo for row in rows}, [file.path])
+        with self._writing, self._writer:
+            gone = [(path,) for path in seen - listed.keys()]
+            self._writer.executemany("DELETE FROM files WHERE path = ?", gone)
+        return whole
+
+    def find(self, key: bytes) -> list[Known]:
+        """Every output for the key that no `redo` has superseded, newest first."""
+        # Unflushed first: `flush` moves an entry to the table, and never the other way.
+        found = [known] if (known := self._unflushed.get(key)) else []
+        with self._explained():
+            stored = self._reader.execute(
+                "SELECT entry FROM outputs WHERE key = ? ORDER BY redo DESC, rowid DESC", (key,)
+            ).fetchall()
+        found += [_decode_known(entry) for (entry,) in stored]
+        latest = max((known.redo for known in found), default=0)
+        return [known for known in found if known.redo == latest]
+
+    def pictures_at(self, urls: Sequence[str]) -> tuple[PictureInfo, ...] | None:
+        """What these URLs served when they were last captioned."""
+        with self._explained():
+            found = self._reader.execute(
+                "SELECT pictures FROM links WHERE key = ?", (reuse_key(*urls),)
+            ).fetchone()
+        return _decode_pictures(found[0]) if found else None
+
+    def recent_urls(self, count: int = 20) -> list[str]:
+        found = self._reader.execute(
+            "SELECT pictures FROM links ORDER BY rowid DESC LIMIT ?", (count,)
+        )
+        return [p.url for (data,) in found for p in _decode_pictures(data) if p.url]
+
+    def last_redo(self) -> int:
+        return int(self._reader.execute("SELECT coalesce(max(redo), 0) FROM redos").fetchone()[0])
+
+    def remember(self, known: Known) -> None:
+        self._unflushed[known.key] = known
+        self._fresh.append(known)
+
+    def flush(self, covered: Sequence[str] = ()) -> None:
+        """Write what was remembered, which includes all that the `covered` files hold."""
+        with self._writing:
+            count = len(self._fresh)
+            batch = self._fresh[:count]
+            del self._fresh[:count]
+        if batch or covered:
+            for key, known in self._insert(batch, {known.redo for known in batch}, covered):
+                if self._unflushed.get(key) is known:
+                    self._unflushed.pop(key, None)
+
+    def _insert(
+        self, batch: Sequence[Known], redos: set[int], files: Sequence[str]
+    ) -> list[tuple[bytes, Known]]:
+        keyed = [(known.key, known) for known in batch]
+        encode = msgspec.msgpack.encode
+        outputs = [(key, known.redo, _reply_hash(known), encode(known)) for key, known in keyed]
+        links = [
+            (reuse_key(*urls), encode(known.pictures))
+            for known in batch
+            if (urls := [p.url for p in known.pictures if p.url]) and len(urls) == len(known.pictures)
+        ]
+        with self._explained(), self._writing, self._writer as db:
+            _insert_many(db, "INSERT OR IGNORE INTO outputs", outputs)
+            _insert_many(db, "INSERT OR REPLACE INTO links", links)
+            _insert_many(db, "INSERT OR IGNORE INTO redos", [(redo,) for redo in redos if redo])
+            _insert_many(db, "INSERT OR IGNORE INTO files", [(path,) for path in files])
+        return keyed
+
+    def close(self) -> None:
+        self._reader.close()
+        self._writer.close()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            raise StoreError(
+                f"The reuse index {self._path} failed: {error}. It is only a cache: delete it, or "
+                "set CAPTION_ASSETS_CACHE to a folder on a local disk with room."
+            ) from error
+
+
+def _insert_many(db: sqlite3.Connection, insert: str, rows: Sequence[tuple[object, ...]]) -> None:
+    # Not executemany: it gives up the GIL for each row, and waits for the busy event loop to get
+    # it back, holding the write lock all the while.
+    for start in range(0, len(rows), 500):
+        batch = rows[start : start + 500]
+        marks = ",".join([f"({','.join('?' * len(batch[0]))})"] * len(batch))
+        db.execute(f"{insert} VALUES {marks}", [value for row in batch for value in row])
+
+
+def _reply_hash(known: Known) -> int:
+    return xxhash.xxh32_intdigest((known.output.raw or known.output.text or "").encode())
+
+
+def _delete(paths: Iterable[Path]) -> None:
+    for path in list(paths):
+        with suppress(OSError):
+            path.unlink()

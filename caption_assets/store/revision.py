@@ -1,0 +1,112 @@
+"""A dataset pinned at one manifest: the handle that runs, checks and exports work through."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from caption_assets.digests import digest
+from caption_assets.errors import StoreError
+from caption_assets.sources.base import Shard, ShardReader
+from caption_assets.store.chunks import Chunk, decode_mask, split_shard
+from caption_assets.store.datasets import Dataset
+from caption_assets.store.manifest import Counted, Manifest, Place
+from caption_assets.store.results import Results
+
+if TYPE_CHECKING:
+    from caption_assets.recipe.plan import Recipe
+    from caption_assets.settings.dataset import Settings
+
+
+class Revision:
+    def __init__(self, dataset: Dataset, manifest: Manifest | None = None) -> None:
+        """Pin `manifest`, or else the latest."""
+        manifest = manifest or dataset.latest_manifest()
+        if manifest is None:
+            raise StoreError(f"{dataset.storage.root} has no manifest. Add the dataset again.")
+        self.dataset = dataset
+        self.manifest = manifest
+        self.results = Results(dataset.storage, manifest.recipe_id)
+        self._shards = {shard.id: shard for shard in manifest.listing.shards}
+        self._places = dict(manifest.places)
+        self.take_in_counts()
+
+    @property
+    def name(self) -> str:
+        return self.dataset.name
+
+    @property
+    def shards(self) -> list[Shard]:
+        """In source order."""
+        return list(self._shards.values())
+
+    def shard(self, shard_id: str) -> Shard:
+        return self._shards[shard_id]
+
+    def place(self, shard: Shard) -> Place:
+        return self._places[shard.id]
+
+    def assets(self) -> dict[str, list[Shard]]:
+        """The shards of each asset."""
+        assets: dict[str, list[Shard]] = {}
+        for shard in self.shards:
+            assets.setdefault(self.place(shard).asset, []).append(shard)
+        return assets
+
+    def chunks(self, shards: list[Shard] | None = None) -> Iterator[Chunk]:
+        """In source order. A shard whose rows are not yet counted has none."""
+        salt = f"{self.manifest.dataset_id}/{self.manifest.recipe_id}"
+        for shard in self.shards if shards is None else shards:
+            place = self.place(shard)
+            skipped = None
+            if place.skipped and shard.rows:
+                skipped = decode_mask(self.dataset.blobs.get(place.skipped), shard.rows)
+            yield from split_shard(shard, place, skipped, self.manifest.chunk_size, salt)
+
+    @cached_property
+    def settings(self) -> "Settings":
+        """The manifest's, but with dataset.yaml's present say on where and how fast to run."""
+        from caption_assets.settings.reading import validate
+
+        values = dict(self.manifest.settings)
+        if saved := self.dataset.saved_settings():
+            for section in ("engine", "download"):
+                values[section] = saved.get(section, {})
+        return validate(values, self.dataset.settings_path)
+
+    @cached_property
+    def recipe(self) -> "Recipe":
+        from caption_assets.recipe.plan import plan_recipe
+
+        return plan_recipe(self.settings, self.manifest.unnamed_model)
+
+    def open(self, shard: Shard) -> ShardReader:
+        """Read the shard's rows from the source."""
+        from caption_assets.sources import open_shard
+
+        return open_shard(self.settings.source, self.manifest.listing, shard, self.dataset.blobs)
+
+    def uncounted(self) -> list[Shard]:
+        return [shard for shard in self.shards if shard.rows is None]
+
+    def take_in_counts(self) -> None:
+        """Learn the row counts that runs have found since the manifest was committed."""
+        paths = {self._count_name(shard) for shard in self.uncounted()}
+        if paths:
+            for entry in self.dataset.storage.files("manifests/counts", paths.__contains__):
+                data = self.dataset.storage.read(f"manifests/counts/{entry.name}")
+                self._learn(msgspec.json.decode(data, type=Counted))
+
+    def save_count(self, counted: Counted) -> None:
+        path = f"manifests/counts/{self._count_name(counted.shard)}"
+        self.dataset.storage.write(path, msgspec.json.encode(counted))
+        self._learn(counted)
+
+    def _learn(self, counted: Counted) -> None:
+        key = counted.shard.id
+        self._places[key] = msgspec.structs.replace(self._places[key], skipped=counted.skipped)
+        self._shards[key] = counted.shard
+
+    def _count_name(self, shard: Shard) -> str:
+        return f"{shard.id}-{digest(self.manifest.settings.get('where'), length=8)}.json"
