@@ -1,0 +1,20 @@
+"""Model servers on this host. They outlive a run, so that a backfill loads its model once.
+
+A run (`servers`) writes what it needs (`plans`) into the host's `ledger`. One `supervisor` process
+for each server keeps it up while it has users. torch and vLLM load only in the servers.
+"""
+
+from caption_assets.engines.local.adapters import adapter_digest
+from caption_assets.engines.local.devices import Gpu, gpus, has_gpu
+from caption_assets.engines.local.models import default_options
+from caption_assets.engines.local.servers import LocalServer, LocalServers
+
+__all__ = [
+    "Gpu",
+    "LocalServer",
+    "LocalServers",
+    "adapter_digest",
+    "default_options",
+    "gpus",
+    "has_gpu",
+]

@@ -1,0 +1,116 @@
+"""Why a server did not start, in the user's terms."""
+
+import importlib.metadata
+import json
+import os
+import re
+import sys
+from pathlib import Path
+
+_TAIL_BYTES = 256 * 1024
+_ERROR = re.compile(r"\b\w*(?:Error|Exception): \S.*|\berror: \S.*")
+_ECHO = re.compile(r"See root cause above|see stack trace for root cause", re.IGNORECASE)
+
+_MEMORY = {
+    "vllm": "The model does not fit. Choose a smaller or quantized --model, lower "
+    "engine.vllm.max_model_len, or raise engine.vllm.tensor_parallel_size.",
+    "cpu": "The model does not fit in memory. Choose a smaller --model.",
+}
+# The first that matches wins: a failed download also says that files were not found.
+_REMEDIES: list[tuple[str, str | dict[str, str]]] = [
+    (
+        r"Free memory on device",
+        "Another program is using that GPU. Stop it, leave the card out of CUDA_VISIBLE_DEVICES, "
+        "or lower engine.vllm.gpu_memory_utilization.",
+    ),
+    (
+        r"out of memory|No available memory|larger than the available KV|can't allocate memory",
+        _MEMORY,
+    ),
+    (r"No space left on device", "Free some disk space, or set HF_HOME to a larger disk."),
+    (
+        r"gated repo|GatedRepo",
+        "The model is gated. Accept its terms on its Hugging Face page, then run `hf auth login` "
+        "or set HF_TOKEN.",
+    ),
+    (r"RevisionNotFound|not a valid git identifier", "Check model_revision: there is no such one."),
+    (
+        r"couldn't connect to|LocalEntryNotFound|OfflineMode",
+        "The model is not in the Hugging Face cache, and the Hub cannot be reached. Check the "
+        "spelling of --model, the network and HF_HUB_OFFLINE, or give a folder as --model.",
+    ),
+    (
+        r"RepositoryNotFound|not a valid model identifier|Invalid repository ID|Repo id must",
+        "There is no such model. Check the spelling of --model; for a private one, set HF_TOKEN.",
+    ),
+    (
+        r"trust_remote_code=True",
+        "The model runs code of its own. If you trust it, set engine.trust_remote_code: true.",
+    ),
+    (r"User-specified max_model_len", "Lower engine.vllm.max_model_len, or leave it unset."),
+    (r"Bfloat16 is only supported", "Set engine.vllm.dtype: float16 for this card."),
+    (r"must be divisible by tensor parallel", "Change engine.vllm.tensor_parallel_size."),
+    (
+        r"Failed to infer device type|No CUDA GPUs|no NVIDIA driver|driver.* too old|libcuda\.so",
+        "vLLM found no GPU that it can use. Check nvidia-smi and CUDA_VISIBLE_DEVICES, or set "
+        "engine.kind: cpu.",
+    ),
+    (r"unrecognized arguments|error: argument", "Check the settings under engine.vllm."),
+    (
+        r"are not supported for now|Unrecognized (configuration class|model|processing class)",
+        "This engine cannot run that model. Choose another vision-language model as --model.",
+    ),
+]
+
+
+def explain(kind: str, log: Path, offset: int, status: int | None) -> str:
+    """The cause and the remedy, from what a server wrote after `offset` before it ended."""
+    with log.open("rb") as file:
+        file.seek(max(offset, log.stat().st_size - _TAIL_BYTES))
+        lines = file.read().decode(errors="replace").strip().splitlines()
+    errors = [
+        found[0] for line in lines if (found := _ERROR.search(line)) and not _ECHO.search(line)
+    ]
+    for pattern, remedy in _REMEDIES:
+        for error in reversed(errors):
+            if re.search(pattern, error, re.IGNORECASE):
+                return f"{_short(error)}\n{remedy if isinstance(remedy, str) else remedy[kind]}"
+    if status == -9:
+        return f"The system killed it, most likely for lack of memory.\n{_MEMORY[kind]}"
+    last = (errors or lines or ["It wrote nothing."])[-1]
+    return f"{_short(last)}\nIt ended with status {status}."
+
+
+def _short(line: str) -> str:
+    return re.sub(r"\x1b\[[\d;]*m", "", line).strip()[:600]
+
+
+def missing_extra(extra: str) -> str:
+    python = Path(sys.executable)
+    # Environments made by uv have no pip.
+    if any(importlib.metadata.distributions(name="pip")):
+        installer = f"{_quoted(python)} -m pip install"
+    else:
+        installer = f"uv pip install --python {_quoted(python)}"
+    return (
+        f"The {extra} engine is not installed. Install it with:\n"
+        f"  {installer} {_requirement(extra)}\n"
+        "Or pass --endpoint to use a server that is already running."
+    )
+
+
+def _quoted(path: os.PathLike[str]) -> str:
+    return f'"{path}"' if " " in str(path) else str(path)
+
+
+def _requirement(extra: str) -> str:
+    """This project by the place that it was installed from. Its bare name is not ours on PyPI."""
+    for distribution in importlib.metadata.distributions(name="caption-assets"):
+        if recorded := distribution.read_text("direct_url.json"):
+            origin = json.loads(recorded)
+            url = origin["url"]
+            if vcs := origin.get("vcs_info"):
+                url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+            editable = "-e " if origin.get("dir_info", {}).get("editable") else ""
+            return f'{editable}"caption-assets[{extra}] @ {url}"'
+    return f'"PATH/TO/caption-assets[{extra}]"'

@@ -1,0 +1,109 @@
+"""The part of the OpenAI chat protocol that the cpu engine speaks, with vLLM's errors."""
+
+import base64
+import io
+import json
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+from PIL import Image
+
+
+class Rejected(Exception):
+    """A request that cannot be served. `param` is the field at fault."""
+
+    def __init__(self, message: str, param: str | None = None, status: int = 400) -> None:
+        super().__init__(message)
+        self.param = param
+        self.status = status
+
+
+class ImageUrl(Struct):
+    url: str
+
+
+class PicturePart(Struct, tag="image_url"):
+    image_url: ImageUrl
+
+
+class TextPart(Struct, tag="text"):
+    text: str
+
+
+class Message(Struct):
+    role: str
+    content: str | list[TextPart | PicturePart]
+
+
+class ChatRequest(Struct):
+    """Sampling that is unset is as the model's own generation config has it."""
+
+    model: str
+    messages: Annotated[list[Message], Meta(min_length=1)]
+    max_tokens: Annotated[int, Meta(ge=1)] | None = None
+    max_completion_tokens: Annotated[int, Meta(ge=1)] | None = None
+    temperature: Annotated[float, Meta(ge=0)] | None = None
+    top_p: Annotated[float, Meta(gt=0, le=1)] | None = None
+    top_k: int | None = None
+    min_p: Annotated[float, Meta(ge=0, le=1)] | None = None
+    repetition_penalty: Annotated[float, Meta(gt=0)] | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    seed: int | None = None
+    stop: str | list[str] | None = None
+    response_format: dict[str, Any] | None = None
+    chat_template_kwargs: dict[str, Any] | None = None
+
+    @property
+    def stops(self) -> list[str]:
+        stops = [self.stop] if isinstance(self.stop, str) else self.stop or []
+        return [stop for stop in stops if stop]
+
+
+@dataclass(frozen=True, slots=True)
+class Completion:
+    text: str
+    finish_reason: str
+    prompt_tokens: int
+    completion_tokens: int
+
+    def as_reply(self, model: str) -> dict[str, Any]:
+        message = {"role": "assistant", "content": self.text}
+        return {
+            "object": "chat.completion",
+            "model": model,
+            "choices": [{"index": 0, "message": message, "finish_reason": self.finish_reason}],
+            "usage": {
+                "prompt_tokens": self.prompt_tokens,
+                "completion_tokens": self.completion_tokens,
+                "total_tokens": self.prompt_tokens + self.completion_tokens,
+            },
+        }
+
+
+def conversation(request: ChatRequest) -> tuple[list[dict[str, Any]], list[Image.Image]]:
+    """The messages as chat templates take them, and their pictures in order."""
+    turns: list[dict[str, Any]] = []
+    pictures = []
+    for message in request.messages:
+        content = message.content
+        parts = []
+        for part in [TextPart(content)] if isinstance(content, str) else content:
+            if isinstance(part, TextPart):
+                parts.append({"type": "text", "text": part.text})
+            else:
+                parts.append({"type": "image"})
+                pictures.append(_picture(part.image_url.url))
+        turns.append({"role": message.role, "content": parts})
+    if schema := (request.response_format or {}).get("json_schema", {}).get("schema"):
+        text = f"\nAnswer only with JSON that fits this schema: {json.dumps(schema)}"
+        turns[-1]["content"].append({"type": "text", "text": text})
+    return turns, pictures
+
+
+def _picture(url: str) -> Image.Image:
+    try:
+        return Image.open(io.BytesIO(base64.b64decode(url.partition(";base64,")[2]))).convert("RGB")
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        raise Rejected(f"Failed to load image: {error}") from error

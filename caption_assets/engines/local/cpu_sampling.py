@@ -1,0 +1,45 @@
+"""Choosing each next token. Every request in a batch has its own settings and its own seed."""
+
+import torch
+from transformers import GenerationConfig
+
+from caption_assets.engines.local.cpu_protocol import ChatRequest
+
+
+class Sampler:
+    def __init__(self, request: ChatRequest, defaults: GenerationConfig) -> None:
+        self._request = request
+        own_temperature = (defaults.temperature or 1.0) if defaults.do_sample else 0.0
+        self._temperature = own_temperature if request.temperature is None else request.temperature
+        self._top_k = (defaults.top_k or 0) if request.top_k is None else request.top_k
+        self._top_p = request.top_p or defaults.top_p or 1.0
+        self._repetition_penalty = request.repetition_penalty or defaults.repetition_penalty or 1.0
+        self._random = torch.Generator()
+        if request.seed is None:
+            self._random.seed()
+        else:
+            self._random.manual_seed(request.seed % 2**64)
+
+    def choose(self, logits: torch.Tensor, prompt: list[int], reply: list[int]) -> int:
+        logits = self._penalized(logits.to("cpu", torch.float32, copy=True), prompt, reply)
+        if self._temperature < 1e-5:
+            return int(logits.argmax())
+        chances, tokens = (logits / self._temperature).softmax(-1).sort(descending=True)
+        chances = chances[chances >= chances[0] * (self._request.min_p or 0)]
+        if self._top_k > 0:
+            chances = chances[: self._top_k]
+        chances = chances[chances.cumsum(0) - chances < self._top_p * chances.sum()]
+        return int(tokens[torch.multinomial(chances, 1, generator=self._random)])
+
+    def _penalized(self, logits: torch.Tensor, prompt: list[int], reply: list[int]) -> torch.Tensor:
+        """As in vLLM, only the repetition penalty counts the prompt's tokens."""
+        if (penalty := self._repetition_penalty) != 1:
+            seen = torch.tensor(prompt + reply)
+            scores = logits[seen]
+            logits[seen] = torch.where(scores > 0, scores / penalty, scores * penalty)
+        presence = self._request.presence_penalty or 0
+        frequency = self._request.frequency_penalty or 0
+        if reply and (presence or frequency):
+            counts = torch.tensor(reply).bincount(minlength=len(logits))
+            logits -= frequency * counts + presence * (counts > 0)
+        return logits
