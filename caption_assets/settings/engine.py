@@ -1,8 +1,8 @@
 """The `engine:` section: where the model runs. None of it is part of the recipe."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from caption_assets.settings.base import OneOrMore, Section
 
@@ -23,6 +23,30 @@ class EndpointSettings(Section):
     def _from_url(cls, value: Any) -> Any:
         return {"url": value} if isinstance(value, str) else value
 
+    # Neither message quotes the value, which may hold a key.
+    @field_validator("url")
+    @classmethod
+    def _base_url(cls, url: str) -> str:
+        url = url.strip().rstrip("/")
+        if re.search(r"[@?#]", url):
+            raise ValueError(
+                "an endpoint's URL is saved, so it may hold no password, key or query. Put the "
+                "key in CAPTION_ASSETS_API_KEY, or in the variable that key_env names"
+            )
+        address = re.fullmatch(r"(?i)https?://([\w.-]+|\[[\da-f:.]+\])(?::(\d{1,5}))?(/\S*)?", url)
+        if not address or int(address[2] or 0) > 65535:
+            raise ValueError("an endpoint is a URL such as http://localhost:8000/v1")
+        return url
+
+    @field_validator("key_env")
+    @classmethod
+    def _variable_name(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
+            raise ValueError(
+                "key_env is the name of an environment variable, in capitals, and not the key"
+            )
+        return name
+
 
 class VllmSettings(Section):
     """How `vllm serve` is started."""
@@ -30,9 +54,23 @@ class VllmSettings(Section):
     tensor_parallel_size: PositiveInt = 1
     max_model_len: PositiveInt | None = None
     dtype: str | None = None
-    gpu_memory_utilization: float | None = None
+    gpu_memory_utilization: float | None = Field(default=None, gt=0, le=1)
     enforce_eager: bool = False
-    extra_args: list[str] = []
+    startup_seconds: PositiveFloat = 3600
+    """How long a server may take to download and load its model."""
+    extra_args: list[Annotated[str, Field(coerce_numbers_to_str=True)]] = []
+    """More arguments, one to an item. They come last, so they override ours."""
+
+    @field_validator("extra_args")
+    @classmethod
+    def _leave_the_address_alone(cls, arguments: list[str]) -> list[str]:
+        for argument in arguments:
+            flag = argument.partition("=")[0].replace("_", "-")
+            if flag in ("--host", "--port", "--uds", "--api-key", "--served-model-name"):
+                raise ValueError(
+                    f"{flag} is chosen for you. To choose it, run vLLM yourself and pass --endpoint"
+                )
+        return arguments
 
 
 class EngineSettings(Section):
