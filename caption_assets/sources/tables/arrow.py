@@ -1,0 +1,128 @@
+"""Arrow files, as `datasets.save_to_disk` writes them, in the stream or the file layout.
+
+A stream has no footer, and pyarrow counts its rows only by reading every picture. So the survey
+steps from one message's header to the next, and keeps where each batch is.
+"""
+
+import struct
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import Any, BinaryIO, NamedTuple
+
+import msgspec
+import pyarrow as pa
+
+from caption_assets.sources.base import Shard, ShardReader
+from caption_assets.sources.formats import Context, Format, SourceFile, Survey
+from caption_assets.sources.tables.columnar import (
+    GroupReader,
+    columns_of,
+    reporting_damage,
+    values_of,
+)
+from caption_assets.sources.tables.columns import SAMPLE_VALUES, Choice, choose, filled
+from caption_assets.sources.tables.rows import RowMaker
+
+_FILE_MAGIC = b"ARROW1"
+_CONTINUATION = b"\xff\xff\xff\xff"
+_RECORD_BATCH = 3
+
+
+class _Message(NamedTuple):
+    offset: int
+    size: int
+    rows: int | None
+    """None for the schema and for dictionaries, which every later batch needs."""
+
+
+def _survey(context: Context, file: SourceFile, _count: bool) -> Survey:
+    with context.tree.open(file) as stream, reporting_damage(file.path):
+        messages = list(_messages(stream, file.size))
+        batches = _Batches(stream, messages)
+        rows = batches.starts[-1]
+        choice = choose(context, file, columns_of(batches.schema(), batches.sample), empty=not rows)
+    return choice.survey(rows, context.blobs.put(msgspec.msgpack.encode(messages)))
+
+
+def _reader(context: Context, file: SourceFile, shard: Shard) -> ShardReader:
+    assert shard.index is not None
+    messages = msgspec.msgpack.decode(context.blobs.get(shard.index), type=list[_Message])
+    maker = RowMaker(context, file, Choice.stored_in(shard.details))
+    stream = context.tree.open(file)
+    return GroupReader(file.path, stream, _Batches(stream, messages), maker)
+
+
+class _Batches:
+    def __init__(self, stream: BinaryIO, messages: list[_Message]) -> None:
+        self._stream = stream
+        self._shared = [message for message in messages if message.rows is None]
+        self._batches = [message for message in messages if message.rows]
+        self.starts = list(accumulate((batch.rows or 0 for batch in self._batches), initial=0))
+        self._first: pa.RecordBatch = None
+
+    def schema(self) -> pa.Schema:
+        return self._open(self._shared[:1]).schema
+
+    def sample(self, name: str) -> list[Any]:
+        if self._first is None:
+            self._first = next(self.batches(0, True))
+        column = self._first.column(self._first.schema.names.index(name))
+        return filled(values_of(column.slice(0, SAMPLE_VALUES)))
+
+    def batches(self, group: int, pictures: bool) -> Iterator[pa.RecordBatch]:
+        message = self._batches[group]
+        earlier = [shared for shared in self._shared if shared.offset < message.offset]
+        for batch in self._open([*earlier, message]):
+            # Unlike Parquet's, these offsets are used as they are: bad ones would crash Python.
+            batch.validate(full=True)
+            yield batch
+
+    def _open(self, messages: list[_Message]) -> pa.ipc.RecordBatchStreamReader:
+        pieces = [_read_at(self._stream, message.offset, message.size) for message in messages]
+        return pa.ipc.open_stream(b"".join(pieces))
+
+
+def _messages(stream: BinaryIO, size: int) -> Iterator[_Message]:
+    head = stream.read(72)
+    offset = head.find(_CONTINUATION) if head.startswith(_FILE_MAGIC) else 0
+    while True:
+        prefix = _read_at(stream, max(offset, 0), 8)
+        length = int.from_bytes(prefix[4:], "little")
+        if prefix[:4] != _CONTINUATION or offset + 8 + length > size:
+            raise pa.ArrowInvalid(f"there is no Arrow message at byte {offset:,}")
+        if not length:
+            return
+        body, rows = _sizes(_read_at(stream, offset + 8, length))
+        yield _Message(offset, 8 + length + body, rows)
+        offset += 8 + length + body
+
+
+def _sizes(header: bytes) -> tuple[int, int | None]:
+    """The body's length and a batch's rows, from the FlatBuffer that Arrow's Message.fbs defines."""
+
+    def number(code: str, at: int | None) -> int:
+        return 0 if at is None else int(struct.unpack_from(f"<{code}", header, at)[0])
+
+    def field(table: int, slot: int) -> int | None:
+        slots = table - number("i", table)
+        entry = 4 + 2 * slot
+        distance = number("H", slots + entry) if entry < number("H", slots) else 0
+        return table + distance if distance else None
+
+    try:
+        message = number("I", 0)
+        body = number("Q", field(message, 3))
+        batch = field(message, 2)
+        if number("B", field(message, 1)) != _RECORD_BATCH or batch is None:
+            return body, None
+        return body, number("I", field(batch + number("I", batch), 0))
+    except struct.error:
+        raise pa.ArrowInvalid("a message's header is garbled") from None
+
+
+def _read_at(stream: BinaryIO, offset: int, size: int) -> bytes:
+    stream.seek(min(offset, 1 << 62))
+    return stream.read(size)
+
+
+ARROW = Format("arrow", (".arrow",), _survey, _reader)

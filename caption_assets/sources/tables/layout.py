@@ -1,0 +1,193 @@
+"""Works out from a text list's first lines its delimiter, its header, and where its rows start."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
+
+import msgspec
+
+from caption_assets.sources.tables.columns import URL, names_pictures, role_of_text
+from caption_assets.sources.tables.delimited import (
+    NO_DELIMITER,
+    records,
+    references,
+    split,
+    used_width,
+)
+from caption_assets.sources.tables.lines import Line, TextFile, is_utf8, not_utf8, too_long
+
+_HEAD_LINES = 500
+_HEAD_BYTES = 1 << 22
+_DELIMITERS = "\t,;|"
+_DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*', re.IGNORECASE)
+_NAME = re.compile(r"(?!(?i:null|none|nan|na|n/a)$)[#\s]*[^\W\d][\w .+()#-]{0,63}")
+
+Cells = list[str]
+
+
+class Layout(msgspec.Struct, frozen=True):
+    ending: str
+    delimiter: str | None
+    """None for JSON lines, which have no `names` either."""
+    names: list[str]
+    start: int | None
+    """The first row's offset. None if there are no rows."""
+
+
+def find_layout(file: TextFile, named: Sequence[str] = ()) -> Layout:
+    """`named` are columns that the header is expected to have."""
+    ending = file.line_ending()
+    head = list(_head(file.lines(0, ending)))
+    texts = [text for _, text in head if text and text.strip()]
+    if head and head[0][1] is None:
+        raise too_long(file.name)
+    if re.search(r"\.(jsonl|ndjson)(\.gz)?$", file.name.lower()):
+        return Layout(ending, None, [], 0)
+    if not texts:
+        return Layout(ending, NO_DELIMITER, [], None)
+    if declared := _DECLARED.fullmatch(texts[0].strip(" ")):
+        delimiter = declared[1]
+        head = [line for line in head if line[1] != texts[0]]
+    else:
+        delimiter = _delimiter(texts, is_csv=".csv" in file.name.lower()[-7:])
+    names, start = _columns(head, delimiter, {name.strip().casefold() for name in named})
+    if not all(map(is_utf8, names)):
+        raise not_utf8(file.name)
+    return Layout(ending, delimiter if len(names) > 1 else _lone(texts, delimiter), names, start)
+
+
+def _head(lines: Iterator[Line]) -> Iterator[Line]:
+    """The first lines, from the first that is not empty."""
+    count = 0
+    for offset, text in lines:
+        if count or text is None or text.strip():
+            yield offset, text
+            count += 1
+        if count >= _HEAD_LINES or (count > 2 and offset > _HEAD_BYTES) or text is None:
+            return
+
+
+def _lone(texts: list[str], delimiter: str) -> str:
+    """One column needs its delimiter only if a spreadsheet has padded the rows with it."""
+    return delimiter if any(text.endswith(delimiter) for text in texts) else NO_DELIMITER
+
+
+def _delimiter(texts: list[str], *, is_csv: bool) -> str:
+    if 2 * sum("\t" in text.strip() for text in texts) > len(texts):
+        return "\t"
+    scores = {d: _score([split(text, d) for text in texts], is_csv) for d in _DELIMITERS}
+    best = max(scores, key=scores.__getitem__)
+    return best if any(scores[best]) else NO_DELIMITER
+
+
+def _score(rows: list[Cells], is_csv: bool) -> tuple[bool, int]:
+    """Whether a header bears the delimiter out, and how cleanly it sets the pictures apart."""
+    above = list(takewhile(lambda cells: not references(cells), rows))
+    data = [cells for cells in rows if references(cells)]
+    if not data:
+        return False, sum(len(cells) > 1 for cells in rows)
+    apart = [cells for cells in data if len(cells) > 1 and not _cuts_a_url(cells, is_csv)]
+    width = _commonest(map(len, data))
+    headed = any(
+        len(cells) > 1
+        and any(map(names_pictures, cells))
+        and (len(cells) == width or len(cells) in map(len, apart))
+        for cells in above
+    )
+    if not headed and 2 * len(apart) <= len(data):
+        return False, 0
+    clean = (
+        any(not set(cells[n]) & set(_DELIMITERS) for n in references(cells)) for cells in apart
+    )
+    return headed, len(apart) + sum(clean)
+
+
+def _cuts_a_url(cells: Cells, is_csv: bool) -> bool:
+    """As in https://host/w_100,h_100/cat.jpg."""
+    first, rest = cells[0], ",".join(cells[1:])
+    if not URL.match(first) or role_of_text(first.rpartition("/")[2]) == "path":
+        return False
+    if " " in rest or URL.match(rest) or not any(cells[1:]):
+        return False
+    return not is_csv or "?" in first or "/" in rest or role_of_text(rest) == "path"
+
+
+def _columns(head: list[Line], delimiter: str, named: set[str]) -> tuple[Cells, int | None]:
+    plain = [split(text, delimiter) for _, text in head if text]
+    width = _commonest([len(cells) for cells in plain if references(cells)] or map(len, plain))
+    found = list(records(iter(head), delimiter, max(map(len, plain), default=1)))
+    rows = [split(text or "", delimiter) for _, text in found]
+    pictured = _commonest((n for cells in rows for n in sorted(references(cells))), default=-1)
+    above = list(takewhile(lambda cells: pictured not in references(cells), rows))
+    header = _header(above, width, pictured, named)
+    if header is None:
+        first = next((n for n, cells in enumerate(above) if _is_row(cells, width)), len(above))
+        names = _made_up_names(rows[first:], pictured)
+    else:
+        first = header + 1
+        names = _distinct(rows[header], rows[first:])
+    return names, found[first][0] if first < len(found) else None
+
+
+def _header(above: list[Cells], width: int, pictured: int, named: set[str]) -> int | None:
+    """Which of the records above the first picture is the header. Those before it are titles."""
+
+    def is_named(cell: str) -> bool:
+        return cell.casefold() in named or names_pictures(cell)
+
+    def could_be(cells: Cells) -> bool:
+        if any(cell.casefold() in named for cell in cells):
+            return True
+        if pictured < 0:
+            return len(cells) >= width
+        if width == 1:
+            return is_named(cells[0]) or cells[0].isidentifier()
+        if len(cells) <= max(pictured, 1):
+            return False
+        return is_named(cells[pictured]) or bool(_NAME.fullmatch(cells[pictured]))
+
+    def merit(number: int) -> tuple[bool, int, int]:
+        cells = above[number]
+        count = sum(map(bool, cells))
+        known = any(map(is_named, cells)) and count >= min(2, width)
+        return known, min(count, width), number if known and pictured >= 0 else -number
+
+    return max((n for n, cells in enumerate(above) if could_be(cells)), key=merit, default=None)
+
+
+def _is_row(cells: Cells, width: int) -> bool:
+    """Tells a first row whose URL is broken from a title."""
+    if cells[0].startswith("#"):
+        return False
+    if width == 1:
+        return "/" in cells[0] and " " not in cells[0]
+    return used_width(cells) >= min(2, width)
+
+
+def _made_up_names(rows: list[Cells], pictured: int) -> Cells:
+    widths = [used_width(cells) for cells in rows]
+    # Captions that most rows lack are still a column; one row's surplus cells are not.
+    width = max(_commonest(widths), min(2, max(widths, default=1)), pictured + 1)
+    names = [f"column_{number + 1}" for number in range(width)]
+    pictures = [cells for cells in rows if pictured in references(cells)]
+    if pictures and _commonest(len(references(cells)) for cells in pictures) == 1:
+        names = ["caption"] * 2 if width == 2 else names
+        names[pictured] = "url" if URL.match(pictures[0][pictured]) else "path"
+    return names
+
+
+def _distinct(header: Cells, rows: list[Cells]) -> Cells:
+    width = min(len(header), max(map(used_width, [header, *rows])))
+    names: dict[str, None] = {}
+    for number, cell in enumerate(header[:width], start=1):
+        name = " ".join(cell.split()) or f"column_{number}"
+        while name in names:
+            name = f"{name}_{number}"
+        names[name] = None
+    return list(names)
+
+
+def _commonest(numbers: Iterable[int], default: int = 1) -> int:
+    counts = Counter(numbers)
+    return max(counts, key=counts.__getitem__, default=default)

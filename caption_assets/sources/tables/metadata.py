@@ -1,0 +1,83 @@
+"""The metadata file beside a folder's pictures."""
+
+import logging
+import posixpath
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+from caption_assets.errors import RowError, SourceError
+from caption_assets.sources.tables.columnar import cells_of, has_binary, reporting_damage
+from caption_assets.sources.tables.columns import filled, plain_name
+from caption_assets.sources.tables.layout import find_layout
+from caption_assets.sources.tables.lines import TextFile, not_utf8
+from caption_assets.sources.tables.parquet import open_parquet
+from caption_assets.sources.tables.records import cells_in, records_from
+from caption_assets.sources.tables.rows import json_value
+
+_log = logging.getLogger(__name__)
+_NAMES = ("filename", "filenames")
+
+
+def read_metadata_file(stream: BinaryIO, name: str) -> Iterator[tuple[list[str], dict[str, Any]]]:
+    """Each row's file names, relative to the metadata file's folder, and its other columns.
+
+    A row that is malformed or names no file is left out, with a warning. Raises SourceError if the
+    file is damaged, is not UTF-8, or has no column of file names.
+    """
+    is_parquet = name.lower().endswith(".parquet")
+    columns: dict[str, None] = {}
+    problems: list[str] = []
+    used = left_out = 0
+    for cells in _parquet_rows(stream, name) if is_parquet else _text_rows(stream, name):
+        if isinstance(cells, dict):
+            naming = _naming_columns(cells)
+            if files := [_path(v) for v in filled(cells[column] for column in naming)]:
+                used += 1
+                yield files, {c: json_value(v) for c, v in cells.items() if c not in naming}
+                continue
+            columns = columns or dict.fromkeys(cells)
+        left_out += 1
+        problems = problems or [cells if isinstance(cells, str) else "it names no file"]
+    if columns and not used and not _naming_columns(columns):
+        raise SourceError(
+            f"{name} has no column 'file_name'. Its columns: {', '.join(columns)}. "
+            "Give that name to the column of pictures' paths."
+        )
+    if left_out and not used:
+        raise SourceError(f"No row of {name} can be read. The first: {problems[0]}.")
+    if left_out:
+        _log.warning("%s: %d of its rows were ignored. The first: %s.", name, left_out, problems[0])
+
+
+def _naming_columns(cells: dict[str, Any]) -> list[str]:
+    """Beside `file_name`, a column such as `original_file_name` is only a note."""
+    exact = [column for column in cells if plain_name(column) in _NAMES]
+    spelt_as_datasets = [
+        column for column in cells if column.strip().lower().endswith(("file_name", "file_names"))
+    ]
+    return exact or spelt_as_datasets or [c for c in cells if plain_name(c).endswith(_NAMES)]
+
+
+def _path(value: Any) -> str:
+    return posixpath.normpath(str(value).strip().replace("\\", "/"))
+
+
+def _text_rows(stream: BinaryIO, name: str) -> Iterator[dict[str, Any] | str]:
+    """Each row's cells, or what is wrong with it."""
+    file = TextFile(stream, name)
+    layout = find_layout(file, ["file_name"])
+    for _, text in records_from(file, layout, layout.start):
+        try:
+            yield cells_in(text, layout)
+        except RowError as problem:
+            if problem.reason == "not_utf8":
+                raise not_utf8(name) from None
+            yield problem.detail
+
+
+def _parquet_rows(stream: BinaryIO, name: str) -> Iterator[dict[str, Any] | str]:
+    with reporting_damage(name):
+        parquet = open_parquet(stream)
+        wanted = [field.name for field in parquet.schema_arrow if not has_binary(field.type)]
+        for batch in parquet.iter_batches(1024, columns=wanted, use_threads=False):
+            yield from cells_of(batch)

@@ -1,0 +1,85 @@
+"""A text list's records, and each one's cells by name."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from caption_assets.errors import RowError
+from caption_assets.sources.tables import delimited, lines
+from caption_assets.sources.tables.columns import URL, role_of_text
+from caption_assets.sources.tables.layout import Layout
+from caption_assets.sources.tables.lines import Line, TextFile, is_utf8
+
+MAX_NESTING = 100
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+
+
+def records_from(file: TextFile, layout: Layout, offset: int | None) -> Iterator[Line]:
+    """One for each row, starting with the row at `offset`."""
+    if offset is None:
+        return iter(())
+    found = file.lines(offset, layout.ending)
+    if layout.delimiter is None:
+        return (line for line in found if line[1] is None or line[1].strip())
+    if layout.delimiter == delimited.NO_DELIMITER:
+        found = (line for line in found if not _is_comment(line[1]))
+    return delimited.records(found, layout.delimiter, len(layout.names))
+
+
+def cells_in(text: str | None, layout: Layout) -> dict[str, Any]:
+    """Raises RowError if the record is malformed."""
+    if text is None:
+        raise RowError("line_too_long", f"the limit is {lines.MAX_LINE_BYTES >> 20} MiB")
+    if not is_utf8(text):
+        raise RowError("not_utf8", f"save the list as UTF-8: {text[:200]!r}")
+    if layout.delimiter is None:
+        return _object(text)
+    cells = delimited.split(text, layout.delimiter)
+    width = len(layout.names)
+    if len(cells) > width and any(cells[width:]):
+        if width != 2 or not _is_whole(cells[0], layout.delimiter):
+            raise _malformed(f"{delimited.used_width(cells)} cells for {width} columns", text)
+        cells[1] = text.partition(layout.delimiter)[2].strip()
+    cells += [""] * (width - len(cells))
+    return {name: cell or None for name, cell in zip(layout.names, cells, strict=False)}
+
+
+def _is_comment(text: str | None) -> bool:
+    return text is not None and text.startswith("#") and (text[1:2] == " " or "." not in text)
+
+
+def _is_whole(cell: str, delimiter: str) -> bool:
+    """Whether surplus cells must be the caption's, since the URL or path before them is entire."""
+    if delimiter in cell:
+        return False
+    return role_of_text(cell.rpartition("/")[2]) == "path" or (
+        delimiter == "\t" and bool(URL.match(cell))
+    )
+
+
+def _object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text.strip().removesuffix(","), strict=False)
+    except (ValueError, RecursionError):
+        raise _malformed("not valid JSON", text) from None
+    if not isinstance(value, dict):
+        raise _malformed("not a JSON object", text)
+    if text.count("[") + text.count("{") > MAX_NESTING and _is_too_deep(value):
+        raise _malformed(f"nested more than {MAX_NESTING} deep", text)
+    if _SURROGATE_ESCAPE.search(text):
+        # Half of an emoji is valid JSON, but cannot be stored as text.
+        value = json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+    return {name.strip(): cell for name, cell in value.items()}
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_NESTING):
+        inside = (item for v in level for item in (v.values() if isinstance(v, dict) else v))
+        level = [item for item in inside if isinstance(item, dict | list)]
+    return bool(level)
+
+
+def _malformed(cause: str, text: str) -> RowError:
+    return RowError("malformed_row", f"{cause}: {text[:200]!r}")
