@@ -1,0 +1,110 @@
+"""From a URL to its bytes or its reason: redirects, retries, and who is to blame."""
+
+import asyncio
+import random
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from yarl import URL
+
+from caption_assets.errors import RowError
+from caption_assets.settings.source import DownloadSettings
+from caption_assets.sources.web.addresses import parse_url
+from caption_assets.sources.web.client import Client, Reply, Silence
+from caption_assets.sources.web.hosts import Host, Hosts
+from caption_assets.sources.web.outages import Network, Witnesses
+
+MAX_REDIRECTS = 10
+TRIES = 3
+BACKOFF_SECONDS = 0.5
+_SILENCES = 2
+"""A check after one silence proves little: the outage may have ended just before it."""
+
+
+class Downloader:
+    """Make it inside the running loop. Any number of tasks may call `fetch` at once.
+
+    `known_good` holds URLs that earlier runs fetched. Their hosts show whether the network works
+    when all the rows that are left are dead.
+    """
+
+    def __init__(
+        self,
+        settings: DownloadSettings,
+        notify: Callable[[str], None],
+        known_good: Sequence[str] = (),
+    ) -> None:
+        self._client = Client(settings)
+        self._hosts = Hosts(settings)
+        self._witnesses = Witnesses(self._client.reaches, notify)
+        for text in known_good:
+            with suppress(RowError), self._hosts.using(url := parse_url(text)) as host:
+                host.has_answered = True
+                self._witnesses.add(url)
+
+    async def fetch(self, url: str) -> bytes:
+        """Raises `RowError` for the row's own failure, and `JobError` if the network stays down."""
+        target = parse_url(url)
+        for _ in range(MAX_REDIRECTS + 1):
+            with self._hosts.using(target) as host:
+                reply = await self._with_retries(target, host)
+            if reply.redirect is None:
+                return reply.body
+            target = parse_url(reply.redirect, base=target)
+        raise RowError("too_many_redirects", f"more than {MAX_REDIRECTS}")
+
+    async def close(self) -> None:
+        await self._witnesses.close()
+        await self._client.close()
+
+    async def _with_retries(self, url: URL, host: Host) -> Reply:
+        refusals = silences = 0
+        while True:
+            try:
+                reply = await self._request(url, host)
+            except Silence as silence:
+                network = await self._witnesses.after_failure(url, silence.failure)
+                silences = 0 if network is Network.CAME_BACK else silences + 1
+                if silences == _SILENCES:
+                    raise _verdict(silence, network, url, host) from None
+            else:
+                if reply.failure is None:
+                    return reply
+                refusals += 1
+                if reply.failure.permanent or refusals == TRIES:
+                    raise reply.failure
+            await asyncio.sleep(_backoff(refusals))
+
+    async def _request(self, url: URL, host: Host) -> Reply:
+        async with host.turn(url.scheme):
+            # Most hosts of a web list are asked once. Their idle sockets would use up descriptors.
+            keep_alive = host.users > 1 or self._witnesses.is_recent(url)
+            self._witnesses.requests_in_flight += 1
+            try:
+                reply = await self._client.get(url, keep_alive=keep_alive)
+            finally:
+                self._witnesses.requests_in_flight -= 1
+            host.has_answered = True
+            self._witnesses.add(url)
+            if reply.failure and not reply.failure.permanent:
+                slow_down = BACKOFF_SECONDS if reply.failure.reason == "rate_limited" else 0
+                host.pause(reply.retry_after or slow_down)
+            return reply
+
+
+def _backoff(refusals: int) -> float:
+    return BACKOFF_SECONDS * 2.0 ** max(0, refusals - 1) * random.uniform(0.75, 1.25)
+
+
+def _verdict(silence: Silence, network: Network, url: URL, host: Host) -> RowError:
+    """A row is dead only if its host has never answered, and others do."""
+    failure = silence.failure
+    if network is Network.WORKS and not host.has_answered:
+        if not silence.connected:
+            host.write_off(url.scheme, failure)
+        return failure
+    # A host that serves http may well have no https, or a broken one.
+    if network is Network.WORKS and failure.reason == "tls_error":
+        return failure
+    reason = {"no_such_host": "dns_failed", "connection_refused": "connection_failed"}
+    return RowError(reason.get(failure.reason, failure.reason), failure.detail, permanent=False)

@@ -1,0 +1,135 @@
+"""Tells a dead host from our own network or DNS being down, which look the same from one row.
+
+The witnesses are hosts of the user's list that have answered. No other host is ever contacted.
+"""
+
+import asyncio
+import enum
+import time
+from collections.abc import Awaitable, Callable
+
+from yarl import URL
+
+from caption_assets.errors import JobError, RowError
+from caption_assets.sources.web.addresses import literal
+
+OUTAGE_SECONDS = 600.0
+"""How long an outage is waited out."""
+FIRST_ANSWER_SECONDS = 5.0
+"""Dead hosts fail faster than live ones answer, so the first failures wait for a witness."""
+CHECK_EVERY_SECONDS = 0.25
+MAX_UNEXPLAINED_HOSTS = 100
+_MAX_WITNESSES = 8
+_MAX_SECONDS_BETWEEN_CHECKS = 5.0
+
+
+class Network(enum.Enum):
+    WORKS = enum.auto()
+    CAME_BACK = enum.auto()
+    UNKNOWN = enum.auto()
+
+
+class Witnesses:
+    def __init__(
+        self, reaches: Callable[[URL], Awaitable[bool]], notify: Callable[[str], None]
+    ) -> None:
+        self.requests_in_flight = 0
+        self._reaches = reaches
+        self._notify = notify
+        # Each of these is keyed by whether DNS is in question: an address is no witness to that.
+        self._witnesses: dict[bool, dict[str, URL]] = {True: {}, False: {}}
+        self._next_check: dict[bool, asyncio.Task[Network]] = {}
+        self._checking = {True: asyncio.Lock(), False: asyncio.Lock()}
+        self._patient_until: dict[bool, float] = {}
+        self._tasks: set[asyncio.Task[Network]] = set()
+        self._unexplained: set[str] = set()
+        self._down_since: dict[bool, float] = {}
+        self._given_up: str | None = None
+
+    def add(self, url: URL) -> None:
+        name = url.host_port_subcomponent or ""
+        for dns in {False, _is_named(url)}:
+            witnesses = self._witnesses[dns]
+            witnesses.pop(name, None)
+            witnesses[name] = url
+            if len(witnesses) > _MAX_WITNESSES:
+                del witnesses[next(iter(witnesses))]
+
+    def is_recent(self, url: URL) -> bool:
+        return url.host_port_subcomponent in self._witnesses[False]
+
+    async def after_failure(self, url: URL, failure: RowError) -> Network:
+        """The state of the network by a check that starts after this call. Waits out an outage."""
+        dns = _is_named(url)
+        was_down = dns in self._down_since
+        if dns not in self._next_check:
+            task = self._next_check[dns] = asyncio.create_task(self._check(dns))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+        state = await asyncio.shield(self._next_check[dns])
+        if state is Network.UNKNOWN and not self._witnesses[False]:
+            self._count_unexplained(url, failure)
+        if self._given_up:
+            raise JobError(self._given_up)
+        return Network.CAME_BACK if was_down else state
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _count_unexplained(self, url: URL, failure: RowError) -> None:
+        self._unexplained.add(url.host_port_subcomponent or "")
+        if len(self._unexplained) >= MAX_UNEXPLAINED_HOSTS and not self._given_up:
+            self._given_up = (
+                f"None of the {len(self._unexplained)} hosts tried has answered "
+                f"(the last: {failure.detail}). No row was marked dead. Check this machine's "
+                "network, DNS and HTTPS_PROXY, then run the same command again."
+            )
+
+    async def _check(self, dns: bool) -> Network:
+        async with self._checking[dns]:
+            # All the rows that fail meanwhile share this check.
+            await asyncio.sleep(CHECK_EVERY_SECONDS)
+            await self._wait_for_a_witness(dns)
+            del self._next_check[dns]
+            if self._given_up or not self._witnesses[dns]:
+                return Network.UNKNOWN
+            if await self._any_is_reached(dns):
+                return Network.WORKS
+            await self._wait_out(dns)
+            return Network.CAME_BACK
+
+    async def _wait_for_a_witness(self, dns: bool) -> None:
+        deadline = self._patient_until.setdefault(dns, time.monotonic() + FIRST_ANSWER_SECONDS)
+        while not self._witnesses[dns] and self.requests_in_flight and time.monotonic() < deadline:
+            await asyncio.sleep(CHECK_EVERY_SECONDS)
+
+    async def _any_is_reached(self, dns: bool) -> bool:
+        *others, latest = self._witnesses[dns].values()
+        return await self._reaches(latest) or any(await asyncio.gather(*map(self._reaches, others)))
+
+    async def _wait_out(self, dns: bool) -> None:
+        hosts = ", ".join(list(self._witnesses[dns])[-3:])
+        cause = f"Hosts that answered before ({hosts}) cannot be reached"
+        self._notify(
+            f"{cause}: the network or DNS seems to be down. "
+            f"Downloads wait for up to {OUTAGE_SECONDS:.0f} s."
+        )
+        since = self._down_since[dns] = time.monotonic()
+        pause = CHECK_EVERY_SECONDS
+        while time.monotonic() - since < OUTAGE_SECONDS:
+            await asyncio.sleep(pause)
+            if await self._any_is_reached(dns):
+                del self._down_since[dns]
+                self._notify(f"Downloads resume after {time.monotonic() - since:.0f} s.")
+                return
+            pause = min(pause * 1.5, _MAX_SECONDS_BETWEEN_CHECKS)
+        self._given_up = (
+            f"{cause}, after {OUTAGE_SECONDS:.0f} s of waiting. No row was marked dead. "
+            "Check this machine's network and DNS, and those hosts, then run the same command again."
+        )
+
+
+def _is_named(url: URL) -> bool:
+    return literal(url.raw_host or "") is None
