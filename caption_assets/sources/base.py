@@ -37,6 +37,8 @@ class Listing(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     shards: tuple[Shard, ...]
     columns: tuple[str, ...] = ()
     """The keys that rows' metadata can have."""
+    batches: int = 0
+    """How many shards of loose pictures there have ever been, so that no name is used twice."""
 
 
 class Blobs(Protocol):

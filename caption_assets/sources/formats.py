@@ -15,6 +15,10 @@ class SourceFile:
     size: int
     version: str
     """A Hub oid, an ETag, or the size and mtime."""
+    raw: bytes | None = None
+    """The path's own bytes, where they are not UTF-8 and `path` had to escape them."""
+    modified: float = field(default=0, compare=False)
+    """As a Unix time, where the tree knows it."""
 
 
 class Tree(Protocol):

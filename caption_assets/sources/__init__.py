@@ -1,0 +1,57 @@
+"""Lists a source's shards, and reads their rows. Importing this loads no file format or client."""
+
+from collections.abc import Callable, Sequence
+
+from caption_assets.settings.source import SourceSettings
+from caption_assets.sources.base import Blobs, Listing, Shard, ShardReader
+from caption_assets.sources.locations import default_name, normalise_location
+
+__all__ = [
+    "count_shard",
+    "default_name",
+    "list_source",
+    "normalise_location",
+    "open_shard",
+    "source_version",
+]
+
+
+def list_source(
+    settings: SourceSettings,
+    blobs: Blobs,
+    previous: Listing | None = None,
+    *,
+    notify: Callable[[str], None],
+    ignore: Sequence[str] = (),
+    settle_seconds: float = 0,
+) -> Listing:
+    """The source as it is now. Files that `previous` holds unchanged are not read again.
+
+    `ignore` names folders never to enter. With `settle_seconds`, a file that was modified more
+    recently than that, or that cannot be read, stays as `previous` had it.
+    """
+    from caption_assets.sources import listing
+
+    return listing.list_source(settings, blobs, previous, notify, ignore, settle_seconds)
+
+
+def source_version(settings: SourceSettings, ignore: Sequence[str] = ()) -> str:
+    """A token that changes when the source does. It opens no file."""
+    from caption_assets.sources import discovery
+
+    return discovery.source_version(settings, ignore)
+
+
+def count_shard(settings: SourceSettings, listing: Listing, shard: Shard, blobs: Blobs) -> Shard:
+    """The same shard with its rows counted, which reads it through."""
+    from caption_assets.sources import shards
+
+    return shards.count_shard(settings, listing, shard, blobs)
+
+
+def open_shard(
+    settings: SourceSettings, listing: Listing, shard: Shard, blobs: Blobs
+) -> ShardReader:
+    from caption_assets.sources import shards
+
+    return shards.open_shard(settings, listing, shard, blobs)

@@ -1,0 +1,129 @@
+"""From a location to the files that it names. Nothing here opens a file."""
+
+import os
+import posixpath
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from urllib.parse import unquote
+
+from caption_assets.digests import digest
+from caption_assets.errors import SourceError
+from caption_assets.settings.source import SourceSettings
+from caption_assets.sources import names
+from caption_assets.sources.formats import SourceFile
+from caption_assets.sources.locations import HUB, PATTERN, HubLocation, is_url, is_web
+from caption_assets.sources.patterns import Pattern, with_parents
+from caption_assets.sources.trees import open_tree
+from caption_assets.sources.trees.base import THREADS, FileTree, Walk
+
+
+@dataclass
+class Found:
+    tree: FileTree
+    files: list[SourceFile]
+    """In natural order."""
+    metadata: list[SourceFile] = field(default_factory=list)
+    """The metadata files beside them, whether or not a pattern matched those too."""
+    whole: bool = False
+    """Whether the location is a whole folder or repo, and not a choice of files from one."""
+    revision: str | None = None
+    broken_links: list[str] = field(default_factory=list)
+
+
+def discover(settings: SourceSettings, ignore: Sequence[str]) -> Found:
+    location, revision = settings.location, None
+    if location.startswith(HUB):
+        pinned = _pin(settings)
+        root, revision = str(pinned), pinned.revision
+        folder, rest = _split(HubLocation.parse(location).path)
+    elif settings.revision:
+        raise SourceError(f"--revision is for datasets on the Hub, and {location} is not one.")
+    else:
+        (root, rest), folder = _root_and_rest(location), ""
+    tree = open_tree(root, settings.picture_root)
+    walk = Walk(ignore)
+    if PATTERN.search(rest) and not (tree.local and os.path.exists(location)):
+        found = _matching(tree, folder, Pattern(posixpath.join(folder, rest)), walk)
+    elif rest and (file := tree.stat(posixpath.join(folder, rest))):
+        found = Found(tree, [file])
+    elif revision:
+        found = _everything(tree, posixpath.join(folder, rest), walk)
+    elif tree.local and not os.path.isdir(location):
+        raise SourceError(f"There is no file or folder {location}. Check the path.")
+    else:
+        found = _everything(open_tree(location, settings.picture_root), "", walk)
+    if not found.files:
+        raise SourceError(
+            f"Found no files at {location}. Check the path, and that it is not empty."
+        )
+    found.files.sort(key=lambda file: names.natural(file.path))
+    found.metadata.sort(key=lambda file: names.natural(file.path))
+    return replace(found, revision=revision, broken_links=walk.broken_links)
+
+
+def source_version(settings: SourceSettings, ignore: Sequence[str]) -> str:
+    if settings.location.startswith(HUB):
+        return str(_pin(settings).revision)
+    found = discover(settings, ignore)
+    files = without_sidecars(found.files) + found.metadata
+    return digest([(file.path, file.version) for file in files])
+
+
+def without_sidecars(files: list[SourceFile]) -> list[SourceFile]:
+    owners = {names.stem(file.path) for file in files if names.is_picture(file.path)}
+    return [
+        file
+        for file in files
+        if names.suffix(file.path) not in names.SIDECAR_SUFFIXES
+        or names.stem(file.path) not in owners
+    ]
+
+
+def _pin(settings: SourceSettings) -> HubLocation:
+    from caption_assets.sources.trees.hub import pin
+
+    location = HubLocation.parse(settings.location)
+    return pin(replace(location, revision=settings.revision or location.revision))
+
+
+def _split(path: str) -> tuple[str, str]:
+    """The fixed folder, and the last name or the pattern that follows it."""
+    magic = PATTERN.search(path)
+    cut = path.rfind("/", 0, magic.start() if magic else len(path))
+    return path[: max(cut, 0)], path[cut + 1 :]
+
+
+def _root_and_rest(location: str) -> tuple[str, str]:
+    if is_url(location):
+        address, mark, query = location.partition("?") if is_web(location) else (location, "", "")
+        scheme, _, path = address.partition("://")
+        folder, rest = _split(path)
+        if not folder:
+            return location, ""
+        return f"{scheme}://{folder}{mark}{query}", unquote(rest) if is_web(location) else rest
+    local = Path(os.path.abspath(location))
+    # A folder that exists is taken as it is spelt, brackets and all.
+    root = next((parent for parent in local.parents if os.path.isdir(parent)), local)
+    return str(root), "/".join(local.relative_to(root).parts)
+
+
+def _everything(tree: FileTree, folder: str, walk: Walk) -> Found:
+    files = list(tree.walk(folder, walk))
+    metadata = [file for file in files if names.is_metadata(file.path)]
+    return Found(tree, files, metadata, whole=not folder)
+
+
+def _matching(tree: FileTree, folder: str, pattern: Pattern, walk: Walk) -> Found:
+    if is_web(tree.root) and not pattern.has_globs:
+        with ThreadPoolExecutor(THREADS) as pool:
+            found = Found(tree, [file for file in pool.map(tree.stat, pattern.literals) if file])
+    else:
+        walk.enter = pattern.may_match_under
+        found = _everything(tree, folder, walk)
+    files = [file for file in found.files if pattern.matches(file.path)]
+    present = {path for file in files for path in with_parents(file.path)}
+    if absent := [path for path in pattern.literals if path not in present]:
+        raise SourceError(f"{tree.root} has no {names.some(absent)}. Check the pattern's range.")
+    return Found(tree, files, found.metadata)

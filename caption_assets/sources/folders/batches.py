@@ -1,0 +1,110 @@
+"""Append-only shards of loose pictures: a row, once numbered, never names another file."""
+
+import hashlib
+import secrets
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from caption_assets.digests import digest
+from caption_assets.sources.base import Blobs, Listing, Shard
+from caption_assets.sources.formats import SourceFile
+
+KIND = "files"
+MAX_ROWS = 10_000
+
+
+class Picture(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    path: str
+    size: int
+    version: str
+    raw: bytes | None
+
+    @classmethod
+    def of(cls, file: SourceFile) -> "Picture":
+        return cls(file.path, file.size, file.version, file.raw)
+
+    @property
+    def file(self) -> SourceFile:
+        return SourceFile(self.path, self.size, self.version, self.raw)
+
+
+class Entry(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """One row. Any difference makes it another row."""
+
+    pictures: tuple[Picture, ...]
+    metadata: str = "{}"
+    """As JSON."""
+    problem: tuple[str, str] | None = None
+    """The reason and the detail, for a row that lacks one of its pictures."""
+
+
+def load(shard: Shard, blobs: Blobs) -> list[Entry]:
+    assert shard.index
+    return msgspec.json.decode(zlib.decompress(blobs.get(shard.index)), type=list[Entry])
+
+
+class Batches:
+    """The batches of one listing, from which the next listing's are made."""
+
+    def __init__(self, listing: Listing, blobs: Blobs) -> None:
+        self._blobs = blobs
+        self._loaded = [(s, load(s, blobs)) for s in listing.shards if s.kind == KIND]
+        self.made = listing.batches
+
+    def live(self) -> Iterator[Entry]:
+        for shard, entries in self._loaded:
+            removed = set(shard.removed)
+            yield from (entry for row, entry in enumerate(entries) if row not in removed)
+
+    def paths(self) -> set[str]:
+        return {picture.path for entry in self.live() for picture in entry.pictures}
+
+    def update(self, wanted: list[Entry]) -> list[Shard]:
+        """Shards whose live rows are exactly `wanted`."""
+        unplaced = dict.fromkeys(wanted, True)
+        shards, last = [], []
+        for shard, entries in self._loaded:
+            dead = set(shard.removed)
+            removed = tuple(
+                row
+                for row, entry in enumerate(entries)
+                if row in dead or not unplaced.pop(entry, False)
+            )
+            if len(removed) < len(entries):
+                shards.append(replace(shard, removed=removed))
+                last = entries
+        new = list(unplaced)
+        if new and shards and shards[-1].details.get("grows") and len(last) < MAX_ROWS:
+            room = MAX_ROWS - len(last)
+            grown, new = last + new[:room], new[room:]
+            shards[-1] = replace(shards[-1], rows=len(grown), index=self._put(grown))
+        grows = self.made > 0
+        for start in range(0, len(new), MAX_ROWS):
+            shards.append(self._new(new[start : start + MAX_ROWS], grows))
+        return shards
+
+    def _new(self, entries: list[Entry], grows: bool) -> Shard:
+        """The id of a first listing's shard hashes every row that it will ever have.
+
+        Later shards grow, so that a trickle of files does not make a shard each. Their future rows
+        cannot be hashed, so chance keeps them apart from any other shard that began the same way.
+        """
+        path = f"files-{self.made:05}"
+        self.made += 1
+        content = hashlib.sha256(msgspec.json.encode(entries)).hexdigest()
+        details: dict[str, Any] = {"grows": True} if grows else {}
+        return Shard(
+            id=digest(path, content, secrets.token_hex() if grows else None),
+            kind=KIND,
+            path=path,
+            rows=len(entries),
+            index=self._put(entries),
+            details=details,
+        )
+
+    def _put(self, entries: list[Entry]) -> str:
+        return self._blobs.put(zlib.compress(msgspec.json.encode(entries)))

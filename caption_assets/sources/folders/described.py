@@ -1,0 +1,105 @@
+"""Joins a folder's metadata files to its pictures."""
+
+import posixpath
+import unicodedata
+from collections import Counter
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from caption_assets.errors import SourceError
+from caption_assets.sources import names
+from caption_assets.sources.discovery import Found
+from caption_assets.sources.folders.batches import Entry, Picture
+from caption_assets.sources.formats import SourceFile
+from caption_assets.sources.patterns import with_parents
+from caption_assets.sources.settling import Settling
+from caption_assets.sources.tables.metadata import read_metadata_file
+
+
+class Descriptions:
+    """A metadata file can only name pictures that the listing found, so it opens no other file."""
+
+    def __init__(
+        self, found: Found, pictures: list[Picture], earlier: list[Entry], settling: Settling
+    ) -> None:
+        self._rows: dict[tuple[str, ...], dict[str, Any]] = {}
+        self._pictures = {picture.path: picture for picture in pictures}
+        self._loosely: dict[str, str] = {}
+        if not found.metadata:
+            return
+        counts = Counter(map(_loose, self._pictures))
+        self._loosely = {_loose(path): path for path in self._pictures if counts[_loose(path)] == 1}
+        folders = {"", *(folder for path in self._pictures for folder in with_parents(path)[1:])}
+        for file in found.metadata:
+            if posixpath.dirname(file.path) not in folders:
+                continue
+            try:
+                if settling.is_fresh(file):
+                    self._keep(file, earlier)
+                else:
+                    self._read(found, file, settling)
+            except SourceError as error:
+                settling.put_off(error)
+                self._keep(file, earlier)
+
+    def entries(self, pictures: list[Picture]) -> list[Entry]:
+        """A row for each picture, except where a metadata row names several together."""
+        led: dict[str, list[Entry]] = {}
+        for paths, values in self._rows.items():
+            present = tuple(self._pictures[path] for path in paths if path in self._pictures)
+            absent = [path for path in paths if path not in self._pictures]
+            problem = ("unpaired", f"{absent[0]} is not there") if absent else None
+            entry = Entry(present, _json(values), problem)
+            for picture in present:
+                led.setdefault(picture.path, [])
+            if present:
+                led[present[0].path].append(entry)
+        return [entry for p in pictures for entry in led.get(p.path, [Entry((p,))])]
+
+    def add_to(self, entry: Entry) -> Entry:
+        paths = tuple(picture.path for picture in entry.pictures)
+        keys = [paths, *((path,) for path in paths)]
+        values = next((self._rows[key] for key in keys if key in self._rows), {})
+        return replace(entry, metadata=_json(values))
+
+    def _read(self, found: Found, file: SourceFile, settling: Settling) -> None:
+        folder = posixpath.dirname(file.path)
+        rows: dict[tuple[str, ...], dict[str, Any]] = {}
+        absent, repeated = [], []
+        with found.tree.open(file) as stream:
+            for cells, values in read_metadata_file(stream, file.path):
+                paths = tuple(self._find(folder, cell) for cell in cells)
+                absent += [path for path in paths if path not in self._pictures]
+                if paths in rows:
+                    repeated += paths[:1]
+                rows.setdefault(paths, values)
+        for paths, values in rows.items():
+            self._rows[paths] = self._rows.get(paths, {}) | values
+        if absent and found.whole:
+            settling.notify(f"{file.path} names pictures that are not there: {names.some(absent)}.")
+        if repeated:
+            settling.notify(f"{file.path} repeats {names.some(repeated)}. The first row is used.")
+
+    def _keep(self, file: SourceFile, earlier: list[Entry]) -> None:
+        under = file.path[: file.path.rfind("/") + 1]
+        for entry in earlier:
+            paths = tuple(picture.path for picture in entry.pictures)
+            if paths[0].startswith(under) and (entry.metadata != "{}" or len(paths) > 1):
+                self._rows[paths] = msgspec.json.decode(entry.metadata)
+
+    def _find(self, folder: str, cell: str) -> str:
+        if (exact := posixpath.join(folder, cell)) in self._pictures:
+            return exact
+        path = posixpath.normpath(posixpath.join(folder, cell.strip().replace("\\", "/")))
+        return path if path in self._pictures else self._loosely.get(_loose(path), path)
+
+
+def _loose(path: str) -> str:
+    """Windows and macOS find a file whatever its letter case or its accents' encoding."""
+    return unicodedata.normalize("NFC", path).casefold()
+
+
+def _json(values: dict[str, Any]) -> str:
+    return msgspec.json.encode(values, order="sorted").decode()

@@ -1,0 +1,62 @@
+"""Reads the rows of one batch of loose pictures."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+
+from caption_assets.errors import RowError
+from caption_assets.sources import names
+from caption_assets.sources.base import Blobs, Row, Shard, Stored
+from caption_assets.sources.folders import batches, sidecars
+from caption_assets.sources.trees.base import THREADS, FileChanged, FileTree, check_size
+from caption_assets.sources.trees.local import Unreadable
+
+_ROWS_AHEAD = 64
+
+
+class FolderReader:
+    def __init__(self, tree: FileTree, shard: Shard, blobs: Blobs) -> None:
+        self._tree = tree
+        self._entries = batches.load(shard, blobs)
+        usual = (*names.SIDECAR_SUFFIXES, ".TXT") if tree.local else names.SIDECAR_SUFFIXES
+        self._suffixes = shard.details.get("sidecars", usual)
+
+    def read(self, rows: Sequence[int], *, pictures: bool = True) -> Iterator[Row]:
+        row = functools.partial(self._row, with_pictures=pictures)
+        if self._tree.local or not self._suffixes:
+            yield from map(row, rows)
+            return
+        with ThreadPoolExecutor(THREADS) as pool:
+            for start in range(0, len(rows), _ROWS_AHEAD):
+                yield from pool.map(row, rows[start : start + _ROWS_AHEAD])
+
+    def close(self) -> None:
+        self._entries = []
+
+    def _row(self, index: int, with_pictures: bool) -> Row:
+        entry = self._entries[index]
+        first = entry.pictures[0]
+        metadata = msgspec.json.decode(entry.metadata)
+        text, flags = sidecars.read(self._tree, entry.pictures, self._suffixes)
+        metadata["txt"] = metadata.get("txt") if text is None else text
+        row = Row(index, first.path, metadata=metadata, raw_key=first.raw, flags=flags)
+        if entry.problem:
+            row.problem = RowError(*entry.problem)
+        elif with_pictures:
+            row.pictures = [
+                Stored(functools.partial(_load, self._tree, picture), picture.size)
+                for picture in entry.pictures
+            ]
+        return row
+
+
+def _load(tree: FileTree, picture: batches.Picture) -> bytes:
+    check_size(picture.path, picture.size)
+    try:
+        return tree.read(picture.file)
+    except FileChanged as error:
+        raise RowError("file_changed", str(error), permanent=False) from error
+    except Unreadable as error:
+        raise RowError("file_unreadable", str(error), permanent=False) from error

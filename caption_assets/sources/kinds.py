@@ -1,0 +1,118 @@
+"""What a set of files is: loose pictures, archives or tables."""
+
+import posixpath
+from collections.abc import Callable, Collection
+
+from caption_assets.errors import SourceError
+from caption_assets.settings.source import SourceSettings
+from caption_assets.sources import names
+from caption_assets.sources.discovery import Found, without_sidecars
+from caption_assets.sources.formats import Format, SourceFile
+from caption_assets.sources.tables import TABLE_FORMATS
+from caption_assets.sources.tars import TAR
+
+FORMATS = (TAR, *TABLE_FORMATS)
+_BINARY_TABLES = (".parquet", ".parq", ".pq", ".arrow", ".feather")
+_BOOKKEEPING = ("_stats.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json")
+_FEW_PICTURES = 3
+
+
+def format_of(path: str) -> Format | None:
+    lower = path.lower()
+    return next((format for format in FORMATS if lower.endswith(format.suffixes)), None)
+
+
+def is_data(path: str) -> bool:
+    return names.is_picture(path) or _rank(path) is not None
+
+
+def _rank(path: str) -> int | None:
+    """Where several kinds of file lie together, the higher ranks describe the lowest."""
+    format, lower = format_of(path), path.lower()
+    if format is None or names.is_paperwork(path) or lower.endswith(_BOOKKEEPING):
+        return None
+    if format is TAR:
+        return 0
+    if names.is_metadata(path):
+        return 3
+    if lower.endswith(_BINARY_TABLES):
+        return 1
+    return 4 if lower.removesuffix(".gz").endswith((".txt", ".json")) else 2
+
+
+def shard_files(
+    found: Found,
+    files: list[SourceFile],
+    settings: SourceSettings,
+    known: Collection[str],
+    notify: Callable[[str], None],
+) -> list[SourceFile]:
+    """The archives or tables to read. With none, the source is loose pictures.
+
+    A source keeps the kind that its `known` paths had, so a stray file never replaces its rows.
+    """
+    if len(files) == 1 and not found.whole:
+        return files if format_of(files[0].path) else []
+    pictures = [file for file in files if names.is_picture(file.path)]
+    ranks = {file: _rank(file.path) for file in _less_bookkeeping(without_sidecars(files))}
+    ranked = {file: rank for file, rank in ranks.items() if rank is not None}
+    if not ranked:
+        return []
+    before = [rank for file, rank in ranked.items() if file.path in known]
+    best = min(before or ranked.values())
+    chosen = [file for file, rank in ranked.items() if rank == best]
+    if pictures and not before and _pictures_win(pictures, chosen, best, settings, known):
+        unread = [file for file, rank in ranked.items() if rank < 3]
+        _say_unread("the pictures", unread, notify)
+        return []
+    # img2dataset writes a Parquet file of the same rows beside each tar.
+    stems = {names.stem(file.path) for file in chosen}
+    others = [f for f, rank in ranked.items() if rank < 4 and names.stem(f.path) not in stems]
+    _say_unread(f"the {names.suffix(chosen[0].path)} files", others + pictures, notify)
+    return chosen
+
+
+def _less_bookkeeping(files: list[SourceFile]) -> list[SourceFile]:
+    """`datasets` leaves the results of `map` beside the files that `save_to_disk` wrote."""
+    return [
+        file
+        for file in files
+        if not (name := posixpath.basename(file.path)).startswith("cache-")
+        or not name.endswith(".arrow")
+    ]
+
+
+def _pictures_win(
+    pictures: list[SourceFile],
+    others: list[SourceFile],
+    rank: int,
+    settings: SourceSettings,
+    known: Collection[str],
+) -> bool:
+    if settings.url_columns:
+        return False
+    if settings.image_columns:
+        folders = {part.casefold() for file in pictures for part in file.path.split("/")[:-1]}
+        return all(column.casefold() in folders for column in settings.image_columns)
+    if rank > 1 or any(file.path in known for file in pictures):
+        return True
+    weight, other_weight = (sum(file.size for file in group) for group in (pictures, others))
+    # A few pictures beside the data are its illustrations.
+    if len(pictures) <= max(_FEW_PICTURES, len(others)) or weight * 100 < other_weight:
+        return False
+    if rank == 1 or weight > other_weight:
+        return True
+    raise SourceError(
+        f"{settings.location} holds {len(pictures):,} pictures and also "
+        f"{names.some([file.path for file in others])}. Choose with a pattern, such as "
+        f"'{settings.location}/**/*{posixpath.splitext(pictures[0].path)[1]}' or "
+        f"'{settings.location}/**/*{posixpath.splitext(others[0].path)[1]}'."
+    )
+
+
+def _say_unread(chosen: str, unread: list[SourceFile], notify: Callable[[str], None]) -> None:
+    if unread:
+        notify(
+            f"Reading {chosen}, and not {names.some([file.path for file in unread])}. "
+            "To read those instead, give their path or a pattern as the source."
+        )

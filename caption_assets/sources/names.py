@@ -1,0 +1,65 @@
+"""What a file's name says about it."""
+
+import posixpath
+import re
+
+from caption_assets.images import PICTURE_SUFFIXES
+
+SIDECAR_SUFFIXES = (".txt", ".caption")
+_METADATA = frozenset(f"metadata.{kind}" for kind in ("jsonl", "csv", "tsv", "parquet"))
+_SYSTEM = frozenset(
+    {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
+)
+_PAPERWORK = re.compile(r"(readme|licen[cs]e|notice|copying|changelog|requirements)\b", re.I)
+_DIGITS = re.compile(r"([0-9]+)")
+
+
+def suffix(path: str) -> str:
+    return posixpath.splitext(path)[1].lower()
+
+
+def stem(path: str) -> str:
+    """The whole path, less its last extension."""
+    return posixpath.splitext(path)[0]
+
+
+def is_picture(path: str) -> bool:
+    return suffix(path) in PICTURE_SUFFIXES
+
+
+def is_mask(path: str) -> bool:
+    """OneTrainer keeps these beside the picture that they belong to."""
+    return stem(path).lower().endswith(("-masklabel", "-condlabel"))
+
+
+def is_metadata(path: str) -> bool:
+    return path.rpartition("/")[2].lower() in _METADATA
+
+
+def is_paperwork(path: str) -> bool:
+    return bool(_PAPERWORK.match(path.rpartition("/")[2]))
+
+
+def is_hidden(path: str) -> bool:
+    return any(part.startswith(".") or part in _SYSTEM for part in path.split("/"))
+
+
+def natural(path: str) -> tuple[str, str]:
+    """A sort key that puts 2 before 10, and keeps a folder's files together."""
+    padded = _DIGITS.sub(lambda digits: digits[0].zfill(20), path.casefold())
+    return padded.replace("/", "\0"), path
+
+
+def as_text(name: str) -> tuple[str, bytes | None]:
+    """A name from the system or a tar as valid text, and its own bytes if that took escapes."""
+    if name.isascii():
+        return name, None
+    raw = name.encode(errors="surrogateescape")
+    text = raw.decode(errors="backslashreplace")
+    return text, None if text == name else raw
+
+
+def some(names: list[str], limit: int = 3) -> str:
+    """The first few, for a message."""
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more

@@ -1,0 +1,57 @@
+"""Between a shard in the manifest and the file that it stands for."""
+
+from msgspec.structs import replace
+
+from caption_assets.digests import digest
+from caption_assets.errors import SourceError
+from caption_assets.settings.source import SourceSettings
+from caption_assets.sources import folders
+from caption_assets.sources.base import Blobs, Listing, Shard, ShardReader
+from caption_assets.sources.formats import Context, Format, SourceFile, Survey
+from caption_assets.sources.kinds import FORMATS
+from caption_assets.sources.trees import open_tree
+
+
+def make_shard(format: Format, file: SourceFile, survey: Survey, settings: SourceSettings) -> Shard:
+    raw = file.raw.hex() if file.raw else None
+    return Shard(
+        id=digest(raw or file.path, file.version, survey.pictures, settings.picture_root),
+        kind=format.kind,
+        path=file.path,
+        rows=survey.rows,
+        index=survey.index,
+        details={**survey.details, "file": [file.size, file.version, raw]},
+    )
+
+
+def file_of(shard: Shard) -> SourceFile:
+    size, version, raw = shard.details["file"]
+    return SourceFile(shard.path, size, version, bytes.fromhex(raw) if raw else None)
+
+
+def count_shard(settings: SourceSettings, listing: Listing, shard: Shard, blobs: Blobs) -> Shard:
+    if shard.rows is not None:
+        return shard
+    context = Context(open_tree(listing.root, settings.picture_root), settings, blobs)
+    format, file = _format(shard), file_of(shard)
+    survey = format.survey(context, file, True)
+    return replace(make_shard(format, file, survey, settings), id=shard.id)
+
+
+def open_shard(
+    settings: SourceSettings, listing: Listing, shard: Shard, blobs: Blobs
+) -> ShardReader:
+    tree = open_tree(listing.root, settings.picture_root)
+    if shard.kind == folders.KIND:
+        return folders.FolderReader(tree, shard, blobs)
+    shard = count_shard(settings, listing, shard, blobs)
+    return _format(shard).reader(Context(tree, settings, blobs), file_of(shard), shard)
+
+
+def _format(shard: Shard) -> Format:
+    for format in FORMATS:
+        if format.kind == shard.kind:
+            return format
+    raise SourceError(
+        f"{shard.path} was listed as '{shard.kind}'. Upgrade caption-assets to read it."
+    )

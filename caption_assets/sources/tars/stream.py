@@ -1,0 +1,96 @@
+"""A tar's bytes, through its compression if it has any."""
+
+import bz2
+import gzip
+import io
+import lzma
+import tarfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+
+from caption_assets.errors import SourceError
+from caption_assets.images import MAX_PICTURE_BYTES
+
+_PIECE = 1 << 20
+
+
+def _zstd(stream: BinaryIO) -> Any:
+    import pyarrow
+
+    return pyarrow.CompressedInputStream(pyarrow.PythonFile(stream, mode="r"), "zstd")
+
+
+_CODECS: dict[bytes, Callable[[Any], Any]] = {
+    b"\x1f\x8b\x08": gzip.open,
+    **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
+    b"\xfd7zXZ\0": lzma.open,
+    b"\x28\xb5\x2f\xfd": _zstd,
+}
+
+
+class TarStream:
+    """Seeking back in a compressed one starts it again, so callers keep to rising offsets."""
+
+    def __init__(self, open_file: Callable[[], BinaryIO], buffer_size: int) -> None:
+        self._open_file, self._buffer_size = open_file, buffer_size
+        self.last_read = b""
+        self._start()
+
+    def _start(self) -> None:
+        raw: Any = self._open_file()
+        self._file = io.BufferedReader(raw, self._buffer_size)
+        head = self._file.peek(10)[:10]
+        codec = next((codec for magic, codec in _CODECS.items() if head.startswith(magic)), None)
+        self.compressed = codec is not None
+        self._stream = codec(self._file) if codec else self._file
+        self._position = 0
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= MAX_PICTURE_BYTES:
+            raise tarfile.ReadError(f"a header claims {size:,} bytes")
+        self.last_read = self._stream.read(size)
+        self._position += len(self.last_read)
+        return self.last_read
+
+    def seek(self, position: int) -> None:
+        if not self.compressed:
+            self._position = self._file.seek(position)
+            return
+        if position < self._position:
+            self.close()
+            self._start()
+        while self._position < position and self.read(min(_PIECE, position - self._position)):
+            pass
+
+    def tell(self) -> int:
+        return self._position
+
+    def read_at(self, offset: int, size: int) -> bytes:
+        self.seek(offset)
+        if len(data := self.read(size)) < size:
+            raise EOFError("it ends inside a member")
+        return data
+
+    def close(self) -> None:
+        self._stream.close()
+        self._file.close()
+
+
+@contextmanager
+def reporting_damage(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (
+        tarfile.TarError,
+        EOFError,
+        OSError,
+        ValueError,
+        RecursionError,
+        zlib.error,
+        lzma.LZMAError,
+    ) as error:
+        raise SourceError(
+            f"{path} is cut short, damaged or not a tar: {error}. Copy or download it again."
+        ) from error

@@ -1,0 +1,147 @@
+"""One pass over a tar's headers."""
+
+import posixpath
+import tarfile
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from itertools import islice
+from typing import Any
+
+from msgspec.structs import replace
+
+from caption_assets.errors import SourceError
+from caption_assets.images import looks_like_picture
+from caption_assets.sources import names
+from caption_assets.sources.formats import Context, SourceFile, Survey
+from caption_assets.sources.tars import samples
+from caption_assets.sources.tars.samples import Group, Member, Sample
+from caption_assets.sources.tars.stream import TarStream, reporting_damage
+
+_TEXT = frozenset({"txt", "text", "caption", "json", "cls", "cls2", "id", "index", "tags", "url"})
+_MEMBERS_PEEKED = 16
+_MAX_PADDING = 4 << 20
+_MAX_HELD_TEXT = 256 << 20
+
+
+def survey(context: Context, file: SourceFile, count: bool) -> Survey:
+    whole = count or context.tree.local
+    columns = context.settings.image_columns
+    buffer_size = 8 << 10 if context.tree.local else 8 << 20 if whole else 1 << 20
+    with (
+        reporting_damage(file.path),
+        closing(TarStream(lambda: context.tree.open(file), buffer_size)) as stream,
+    ):
+        scan = _Scan(stream)
+        members = list(islice(scan.members(), None if whole else _MEMBERS_PEEKED))
+    groups = samples.group(members, columns)
+    if whole or len(members) < _MEMBERS_PEEKED:
+        _check(file.path, groups, columns)
+    elif any(samples.pictures_in(own) for _, own in groups[:-1]):
+        _check(file.path, groups[:-1], columns)
+    rows = samples.make_samples(groups, columns)
+    suffixes = (m.suffix.lower() for row in rows for m in row.texts if m.suffix.lower() != "json")
+    keys = tuple(dict.fromkeys([*scan.fields, *(names.as_text(s)[0] for s in suffixes)]))
+    if not whole:
+        return Survey(None, tuple(columns), keys)
+    _keep_only_stray_text(rows)
+    index = context.blobs.put(samples.pack(rows))
+    return Survey(len(rows), tuple(columns), keys, index, {"compressed": stream.compressed})
+
+
+class _Scan:
+    def __init__(self, stream: TarStream) -> None:
+        self._stream = stream
+        self._by_path: dict[str, Member] = {}
+        self._held = 0
+        self.fields: dict[str, None] = {}
+        """The keys of the samples' JSON."""
+
+    def members(self) -> Iterator[tuple[str, Member]]:
+        source: Any = self._stream
+        with tarfile.open(fileobj=source, mode="r:", encoding="utf-8") as archive:
+            for info in archive:
+                path = posixpath.normpath(info.name).lstrip("/")
+                shown = path.replace("../", "")
+                if info.isdir() or names.is_hidden(shown) or names.is_mask(path):
+                    continue
+                key, suffix = samples.split_name(path)
+                self._by_path[path] = member = self._member(info, path, suffix)
+                yield key, member
+        self._check_end()
+
+    def _member(self, info: tarfile.TarInfo, path: str, suffix: str) -> Member:
+        if not info.isreg() or info.issparse():
+            start = posixpath.dirname(path) if info.issym() else ""
+            if target := self._by_path.get(
+                posixpath.normpath(posixpath.join(start, info.linkname))
+            ):
+                return replace(target, suffix=suffix)
+            return Member(suffix, info.offset, -1, "picture" if names.is_picture(path) else "other")
+        member = Member(suffix, info.offset_data, info.size, "other")
+        if names.is_picture(path):
+            member.kind = "picture"
+        elif suffix.rpartition(".")[2].lower() not in _TEXT:
+            if looks_like_picture(self._stream.read_at(member.offset, min(32, member.size))):
+                member.kind = "picture"
+        elif member.size <= samples.MAX_TEXT_BYTES:
+            member.kind = "text"
+            self._read_text(member)
+        return member
+
+    def _read_text(self, member: Member) -> None:
+        data = self._stream.read_at(member.offset, member.size)
+        if member.suffix.lower().rpartition(".")[2] == "json":
+            fields, _ = samples.metadata([(replace(member, suffix="json"), data)])
+            self.fields.update(dict.fromkeys(fields))
+        if self._stream.compressed and self._held < _MAX_HELD_TEXT:
+            member.data = data
+            self._held += len(data)
+
+    def _check_end(self) -> None:
+        """tarfile takes a missing or damaged header for the end of the archive."""
+        if self._stream.last_read != bytes(tarfile.BLOCKSIZE):
+            raise EOFError("it has no end marker")
+        # Reading to the end also verifies a compressed archive's checksum.
+        rest = self._stream.read(_MAX_PADDING)
+        if rest.strip(b"\0"):
+            raise tarfile.ReadError("more data follows its end marker")
+        if len(rest) == _MAX_PADDING:
+            raise tarfile.ReadError("its later part is blank")
+
+
+def _check(path: str, groups: list[Group], columns: Sequence[str]) -> None:
+    """Refuses what is wrong with the archive as a whole. An odd sample only fails its own row."""
+    pictured = [own for _, members in groups if (own := samples.pictures_in(members))]
+    suffixes = dict.fromkeys(member.suffix for _, members in groups for member in members)
+    listed = names.as_text(names.some(list(suffixes), 12))[0]
+    if groups and not pictured:
+        raise SourceError(f"{path} holds no pictures. Its members end in: {listed}.")
+    for column in columns:
+        if groups and not any(samples.named(members, column) for _, members in groups):
+            raise SourceError(
+                f"{path} has no member '{column}'. Its members end in: {listed}. "
+                "Name one with --image-column."
+            )
+    several = [own for own in pictured if len(own) > 1]
+    if not columns and len(several) * 2 > len(pictured):
+        flags = " ".join(f"--image-column {member.suffix}" for member in several[0][:8])
+        raise SourceError(
+            f"The samples of {path} have several pictures each. Name the one to caption, or "
+            f"send them together: {names.as_text(flags)[0]}"
+        )
+
+
+def _keep_only_stray_text(rows: list[Sample]) -> None:
+    """Leaves in the index only the text that a reader going forward would miss."""
+    starts = [min((m.offset for m in row.pictures), default=None) for row in rows]
+    ceilings, ceiling = [], float("inf")
+    for start in reversed(starts):
+        ceilings.append(ceiling)
+        ceiling = ceiling if start is None else start
+    reached = 0
+    for row, ceiling in zip(rows, reversed(ceilings), strict=True):
+        for member in row.texts:
+            if reached <= member.offset < ceiling:
+                member.data = None
+        read = [*row.pictures, *(member for member in row.texts if member.data is None)]
+        reached = max([reached, *(member.offset + member.size for member in read)])

@@ -1,0 +1,170 @@
+"""What all trees share."""
+
+import io
+import posixpath
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO, cast
+
+from caption_assets.errors import RowError, SourceError
+from caption_assets.images import MAX_PICTURE_BYTES
+from caption_assets.sources.base import Stored
+from caption_assets.sources.formats import SourceFile
+
+THREADS = 16
+_TYPICAL_PICTURE_BYTES = 500_000
+
+
+class FileChanged(SourceError):
+    """The source is within reach, but this file is gone or is no longer the listed one."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(
+            f"{path} has changed or gone since the source was listed. "
+            "Run again to bring the dataset up to date."
+        )
+
+
+class OutsideFolder(Exception):
+    """A table's cell names a file that the table has no right to."""
+
+
+@dataclass
+class Walk:
+    """The bounds of one listing, and what it could not follow."""
+
+    ignore: Sequence[str] = ()
+    enter: Callable[[str], bool] = lambda folder: True
+    broken_links: list[str] = field(default_factory=list)
+
+
+class FileTree(ABC):
+    local = False
+    pinned = False
+    """Whether the files under this root can never change."""
+    picture_root: "FileTree | None" = None
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+
+    @abstractmethod
+    def walk(self, folder: str, walk: Walk) -> Iterator[SourceFile]:
+        """Every file under `folder` that is not hidden, in any order."""
+
+    @abstractmethod
+    def stat(self, path: str) -> SourceFile | None:
+        """None for a folder, or for nothing."""
+
+    @abstractmethod
+    def open(self, file: SourceFile) -> BinaryIO: ...
+
+    @abstractmethod
+    def fetch(self, path: str, limit: int) -> bytes | None:
+        """Up to `limit` bytes of whatever file is at `path` now, or None if there is none."""
+
+    def read(self, file: SourceFile, limit: int = -1) -> bytes:
+        with self.open(file) as stream:
+            return stream.read(limit)
+
+    def fetch_inside(self, folder: str, reference: str, limit: int) -> bytes | None:
+        """Like `fetch`, for a path that a dataset wrote, which must stay inside `folder`."""
+        relative = reference.removeprefix(f"{self.root}/")
+        path = posixpath.normpath(posixpath.join(folder if relative == reference else "", relative))
+        if "://" in relative or path.startswith(("/", "../")) or path == "..":
+            raise OutsideFolder
+        if folder and not path.startswith(f"{folder}/"):
+            raise OutsideFolder
+        return self.fetch(path, limit)
+
+    def picture(self, table: SourceFile, reference: str) -> Stored:
+        return Stored(lambda: self._load(table, reference), _TYPICAL_PICTURE_BYTES)
+
+    def _places(self, table: SourceFile) -> list[tuple["FileTree", str]]:
+        places: list[tuple[FileTree, str]] = [(self, posixpath.dirname(system_path(table)))]
+        if self.picture_root:
+            places.insert(0, (self.picture_root, ""))
+        return places
+
+    def _load(self, table: SourceFile, reference: str) -> bytes:
+        allowed = False
+        for tree, folder in self._places(table):
+            for spelling in dict.fromkeys([reference, reference.strip().replace("\\", "/")]):
+                try:
+                    data = tree.fetch_inside(folder, spelling, MAX_PICTURE_BYTES + 1)
+                except OutsideFolder:
+                    continue
+                allowed = True
+                if data is not None:
+                    check_size(reference, len(data))
+                    return data
+        if allowed:
+            raise RowError("file_not_found", f"{table.path} names {reference}, which is not there")
+        raise RowError(
+            "path_not_allowed",
+            f"{reference} is outside the folder of {table.path}; "
+            "set source.picture_root to the folder that holds the pictures",
+        )
+
+
+def system_path(file: SourceFile) -> str:
+    """The path as the system spells it, which need not be valid text."""
+    return file.raw.decode(errors="surrogateescape") if file.raw else file.path
+
+
+def check_size(name: str, size: int) -> None:
+    if size > MAX_PICTURE_BYTES:
+        raise RowError("too_large", f"{name} is over the limit of {MAX_PICTURE_BYTES:,} bytes")
+
+
+class _RangeFile(io.RawIOBase):
+    def __init__(
+        self, file: SourceFile, fetch: Callable[[int, int], bytes], close: Callable[[], None]
+    ) -> None:
+        self._file, self._fetch, self._close = file, fetch, close
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = (0, self._position, self._file.size)[whence] + offset
+        if position < 0:
+            raise OSError(f"{self._file.path} is too short")
+        self._position = position
+        return position
+
+    def read(self, size: int | None = -1) -> bytes:
+        left = self._file.size - self._position
+        size = left if size is None or size < 0 else min(size, left)
+        if size <= 0:
+            return b""
+        data = self._fetch(self._position, size)
+        if len(data) != size:
+            raise FileChanged(self._file.path)
+        self._position += size
+        return data
+
+    def readall(self) -> bytes:
+        return self.read()
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer).cast("B")
+        data = self.read(len(view))
+        view[: len(data)] = data
+        return len(data)
+
+    def close(self) -> None:
+        if not self.closed:
+            self._close()
+        super().close()
+
+
+def range_file(
+    file: SourceFile, fetch: Callable[[int, int], bytes], close: Callable[[], None]
+) -> BinaryIO:
+    """A file with no buffer, on which each read is one call of `fetch(start, size)`."""
+    return cast(BinaryIO, _RangeFile(file, fetch, close))

@@ -1,0 +1,126 @@
+"""Files over HTTP, by range and with retries. The Hub and plain web servers share this."""
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from email.utils import mktime_tz, parsedate_tz
+from typing import IO, BinaryIO, TypeVar
+
+import httpx2
+
+from caption_assets.errors import SourceError
+from caption_assets.sources.formats import SourceFile
+from caption_assets.sources.trees.base import FileChanged, range_file
+
+T = TypeVar("T")
+Get = Callable[[dict[str, str]], AbstractContextManager[httpx2.Response]]
+"""Requests one file with these headers, and raises unless the reply is that file."""
+
+TIMEOUT_SECONDS = 60
+PAUSES = (0.5, 1.0, 2.0, 4.0, 8.0, 8.0)
+MAX_RETRY_AFTER_SECONDS = 600
+MAX_UNRANGED_BYTES = 2 << 30
+_PASSING = frozenset({408, 429, 500, 502, 503, 504})
+
+
+def patiently(call: Callable[[], T]) -> T:
+    """Waits out rate limits, server errors and dropped connections, then raises the last one."""
+    for pause in PAUSES:
+        try:
+            return call()
+        except httpx2.TransportError:
+            time.sleep(pause)
+        except httpx2.HTTPError as error:
+            response = getattr(error, "response", None)
+            if response is None or response.status_code not in _PASSING:
+                raise
+            asked = _asked_to_wait(response)
+            if asked > MAX_RETRY_AFTER_SECONDS:
+                raise
+            time.sleep(max(pause, asked))
+    return call()
+
+
+def _asked_to_wait(response: httpx2.Response) -> float:
+    value = response.headers.get("Retry-After", "").strip()
+    if value.isdecimal():
+        return int(value)
+    if date := parsedate_tz(value):
+        return mktime_tz(date) - time.time()
+    # The Hub's own header reads: "api";r=0;t=55
+    seconds = response.headers.get("RateLimit", "").partition(";r=0;t=")[2]
+    return int(seconds) if seconds.isdecimal() else 0
+
+
+def describe(error: Exception) -> str:
+    """The cause without the URL, which after a redirect can hold a signature."""
+    if (response := getattr(error, "response", None)) is not None:
+        return f"the server answered {response.status_code} {response.reason_phrase}"
+    return str(error) or type(error).__name__
+
+
+def first_bytes(get: Get, limit: int) -> bytes:
+    data = bytearray()
+    with get({}) as response:
+        for piece in response.iter_bytes():
+            data += piece
+            if len(data) >= limit:
+                break
+    return bytes(data[:limit])
+
+
+def whole_body(response: httpx2.Response, path: str) -> Iterator[bytes]:
+    """The reply of a server that can only send a file from its start."""
+    size = 0
+    for piece in response.iter_bytes():
+        size += len(piece)
+        if max(size, int(response.headers.get("Content-Length", 0))) > MAX_UNRANGED_BYTES:
+            raise SourceError(
+                f"The server of {path} ignores Range requests, and the file is over "
+                f"{MAX_UNRANGED_BYTES >> 30} GiB. Download it, and give its local path."
+            )
+        yield piece
+
+
+class HttpFile:
+    """If the server ignores Range, the file is kept in a temporary one for as long as it is open."""
+
+    def __init__(self, file: SourceFile, get: Get) -> None:
+        self._file, self._get = file, get
+        self._copy: IO[bytes] | None = None
+
+    def open(self, reaching: Callable[[str], AbstractContextManager[None]]) -> BinaryIO:
+        def fetch(start: int, size: int) -> bytes:
+            with reaching(self._file.path):
+                return patiently(lambda: self._fetch(start, size))
+
+        return range_file(self._file, fetch, self._close)
+
+    def _fetch(self, start: int, size: int) -> bytes:
+        if self._copy is None:
+            span = f"{start}-{start + size - 1}"
+            with self._get({"Range": f"bytes={span}"}) as response:
+                if response.status_code == 206:
+                    if response.headers.get("Content-Range") != f"bytes {span}/{self._file.size}":
+                        raise FileChanged(self._file.path)
+                    return response.read()
+                self._copy = self._download(response)
+        self._copy.seek(start)
+        return self._copy.read(size)
+
+    def _download(self, response: httpx2.Response) -> IO[bytes]:
+        copy = tempfile.SpooledTemporaryFile(8 << 20)  # noqa: SIM115
+        try:
+            for piece in whole_body(response, self._file.path):
+                copy.write(piece)
+            if copy.tell() != self._file.size:
+                raise FileChanged(self._file.path)
+        except BaseException:
+            copy.close()
+            raise
+        return copy
+
+    def _close(self) -> None:
+        if self._copy:
+            self._copy.close()

@@ -1,0 +1,131 @@
+"""One commit of a dataset on the Hugging Face Hub."""
+
+import functools
+import posixpath
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import BinaryIO
+
+import httpx2
+from huggingface_hub import HfApi, RepoFile, errors, get_session, hf_hub_url
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
+
+from caption_assets.errors import SourceError
+from caption_assets.sources import names
+from caption_assets.sources.formats import SourceFile
+from caption_assets.sources.locations import HubLocation
+from caption_assets.sources.trees import http
+from caption_assets.sources.trees.base import FileChanged, FileTree, Walk
+
+_LOG_IN = "log in with `hf auth login`, or set HF_TOKEN"
+
+
+class HubTree(FileTree):
+    """Paths start from the top of the repo."""
+
+    pinned = True
+
+    def __init__(self, root: str) -> None:
+        super().__init__(root)
+        self._at = HubLocation.parse(root)
+        self._api = HfApi(library_name="caption-assets")
+        self._headers = build_hf_headers(library_name="caption-assets")
+
+    def commit(self) -> str:
+        """The commit that this tree's branch or tag names now."""
+        at = self._at
+        with self._reaching(""):
+            info = http.patiently(
+                lambda: self._api.dataset_info(
+                    at.repo, revision=at.revision, expand=["sha"], timeout=http.TIMEOUT_SECONDS
+                )
+            )
+        return str(info.sha)
+
+    def walk(self, folder: str, walk: Walk) -> Iterator[SourceFile]:
+        at = self._at
+        try:
+            with self._reaching(folder):
+                for entry in self._api.list_repo_tree(
+                    at.repo, folder, recursive=True, revision=at.revision, repo_type="dataset"
+                ):
+                    if isinstance(entry, RepoFile) and not names.is_hidden(entry.path):
+                        yield _file(entry)
+        except FileChanged:
+            return
+
+    def stat(self, path: str) -> SourceFile | None:
+        at = self._at
+        with self._reaching(path):
+            entries = http.patiently(
+                lambda: self._api.get_paths_info(
+                    at.repo, [path], revision=at.revision, repo_type="dataset"
+                )
+            )
+        return next((_file(entry) for entry in entries if isinstance(entry, RepoFile)), None)
+
+    def open(self, file: SourceFile) -> BinaryIO:
+        return http.HttpFile(file, functools.partial(self._get, file.path)).open(self._reaching)
+
+    def fetch(self, path: str, limit: int) -> bytes | None:
+        get = functools.partial(self._get, posixpath.join(self._at.path, path))
+        try:
+            with self._reaching(path):
+                return http.patiently(lambda: http.first_bytes(get, limit))
+        except FileChanged:
+            return None
+
+    def _places(self, table: SourceFile) -> list[tuple[FileTree, str]]:
+        # The whole repo is the dataset's own, and its tables often count from the top.
+        return list(dict.fromkeys([*super()._places(table), (self, "")]))
+
+    @contextmanager
+    def _get(self, path: str, headers: dict[str, str]) -> Iterator[httpx2.Response]:
+        url = hf_hub_url(self._at.repo, path, repo_type="dataset", revision=self._at.revision)
+        headers = {**self._headers, "Accept-Encoding": "identity", **headers}
+        with get_session().stream(
+            "GET", url, headers=headers, timeout=http.TIMEOUT_SECONDS
+        ) as response:
+            hf_raise_for_status(response)
+            yield response
+
+    @contextmanager
+    def _reaching(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except errors.EntryNotFoundError as error:
+            raise FileChanged(path) from error
+        except (httpx2.HTTPError, OSError, errors.HFValidationError) as error:
+            raise SourceError(self._explain(error)) from error
+
+    def _explain(self, error: Exception) -> str:
+        repo = self._at.repo
+        if isinstance(error, errors.GatedRepoError):
+            return f"{repo} is gated. Accept its terms on its Hub page, then {_LOG_IN}."
+        if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
+            return (
+                f"The Hub shows no dataset {repo}, and there is no such local path either. "
+                f"Check the spelling. If it is private, {_LOG_IN}."
+            )
+        if isinstance(error, errors.RevisionNotFoundError):
+            return f"{repo} has no branch, tag or commit {self._at.revision}. Check --revision."
+        status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
+        if status in (401, 403):
+            return f"The Hub refused access to {repo} ({status}). Check your token: {_LOG_IN}."
+        if status == 429:
+            return f"The Hub is still rationing requests for {repo}. Try later, or {_LOG_IN}."
+        return (
+            f"Cannot read {repo} from the Hub: {http.describe(error)}. Check the network and try "
+            "again. If you meant a local path, there is none by that name."
+        )
+
+
+def pin(location: HubLocation) -> HubLocation:
+    """The top of the repo, at the commit that `location` names now."""
+    top = replace(location, path="")
+    return replace(top, revision=HubTree(str(top)).commit())
+
+
+def _file(entry: RepoFile) -> SourceFile:
+    return SourceFile(entry.path, entry.size, entry.lfs.sha256 if entry.lfs else entry.blob_id)
