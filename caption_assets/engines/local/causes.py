@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 _TAIL_BYTES = 256 * 1024
-_ERROR = re.compile(r"\b\w*(?:Error|Exception): \S.*|\berror: \S.*")
+_ERROR = re.compile(r"\b(?:\w*(?:Error|Exception):|error:|Value error,|Please pass the) \S.*")
 _ECHO = re.compile(r"See root cause above|see stack trace for root cause", re.IGNORECASE)
 
 _MEMORY = {
