@@ -3,6 +3,7 @@
 from typing import Any
 
 from caption_assets.errors import UsageError
+from caption_assets.settings.shapes import squeezed
 
 DEFAULT_PRESET = "short"
 
@@ -11,10 +12,62 @@ PRESETS: dict[str, dict[str, Any]] = {
         "prompts": ["Describe this image in one or two sentences."],
         "sampling": {"max_tokens": 256},
     },
+    "detailed": {
+        "prompts": [
+            "Describe this image in one thorough paragraph. Start with the main subject and what "
+            "it is doing, then give the setting, colours, lighting, viewpoint and medium. Quote "
+            "any legible text. State only what can be seen."
+        ],
+        "sampling": {"max_tokens": 512},
+    },
+    "tags": {
+        "prompts": [
+            "List 10 to 25 short tags for this image on one line, separated by commas, the most "
+            "important first. Cover subjects, actions, setting and style. Give only the tags."
+        ],
+        "sampling": {"max_tokens": 160},
+    },
+    "alt-text": {
+        "prompts": [
+            "Write alt text for someone who cannot see this image: one plain sentence of at most "
+            "25 words that says what matters in it. Give only that sentence."
+        ],
+        "sampling": {"max_tokens": 96},
+        "rules": {"strip_openers": True},
+    },
+    "ocr": {
+        "prompts": [
+            "Copy out all the text in this image exactly as written, in reading order, keeping "
+            "its line breaks. Add nothing. If there is none, answer: No text."
+        ],
+        "sampling": {"max_tokens": 1024, "temperature": 0},
+        # A page may well say "I can't help you", with no quotation marks to show whose words.
+        "rules": {"refusal": False},
+    },
+    "recaption": {
+        "prompts": [
+            "This image was published with the following text, which may be wrong or unrelated:\n"
+            "{column:txt}\n\n"
+            "Describe the image in two or three sentences. Keep names, places and titles from "
+            "that text where the image bears them out, and do not mention the text itself."
+        ],
+        "sampling": {"max_tokens": 256},
+    },
 }
 
 
 def preset_options(name: str) -> dict[str, Any]:
-    if name not in PRESETS:
-        raise UsageError(f"There is no preset '{name}'. Choose from: {', '.join(PRESETS)}.")
-    return PRESETS[name]
+    """`recaption:COLUMN` takes the existing text from that column, rather than from `txt`."""
+    wanted, _, column = name.partition(":")
+    found = next((own for own in PRESETS if squeezed(own) == squeezed(wanted)), None)
+    if found is None or (column and found != "recaption"):
+        raise UsageError(
+            f"There is no preset '{name}'. Choose from: {', '.join(PRESETS)}, recaption:COLUMN."
+        )
+    options = PRESETS[found]
+    if not column.strip():
+        return options
+    field = f"{{column:{column.strip()}}}"
+    return options | {
+        "prompts": [text.replace("{column:txt}", field) for text in options["prompts"]]
+    }

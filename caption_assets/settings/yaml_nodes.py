@@ -1,0 +1,122 @@
+"""YAML bytes to a tree of nodes, within limits, with errors that give the line but never quote it."""
+
+import re
+from typing import Any, NamedTuple
+
+import yaml
+
+from caption_assets.errors import UsageError
+
+MAX_BYTES = 1024 * 1024
+MAX_DEPTH = 50
+# These two count each alias as what it stands for.
+MAX_VALUES = 50_000
+MAX_CHARACTERS = 4 * MAX_BYTES
+
+QUOTE_TEXT = "Put text that holds ': ', or starts with '{' or '[', in quotes."
+QUOTE_PATH = "Put a Windows path in single quotes: in double quotes, a backslash is an escape."
+
+
+class NodeError(yaml.MarkedYAMLError):
+    """A fault of our own finding, whose wording is safe to show."""
+
+    def __init__(self, problem: str, place: Any) -> None:
+        super().__init__(problem=problem, problem_mark=place.start_mark)
+
+
+class _Size(NamedTuple):
+    values: int
+    characters: int
+    depth: int
+
+
+class Loader(yaml.SafeLoader):
+    def __init__(self, data: bytes) -> None:
+        super().__init__(data)
+        self._sizes: dict[yaml.Node, _Size] = {}
+        self._depth = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node:
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        self._depth += 1
+        _check(_Size(len(self._sizes), 0, self._depth), event)
+        node = super().compose_node(parent, index)
+        assert node is not None
+        self._depth -= 1
+        if not isinstance(event, yaml.AliasEvent):
+            self._sizes[node] = self._measure(node)
+        elif node not in self._sizes:
+            raise NodeError("an alias stands inside the value that it names.", event)
+        _check(self._sizes[node], event)
+        return node
+
+    def _measure(self, node: yaml.Node) -> _Size:
+        if isinstance(node, yaml.ScalarNode):
+            return _Size(1, len(node.value), 1)
+        children = node.value
+        if isinstance(node, yaml.MappingNode):
+            _check_keys(node)
+            children = [child for pair in node.value for child in pair]
+        sizes = [self._sizes[child] for child in children]
+        return _Size(
+            1 + sum(size.values for size in sizes),
+            sum(size.characters for size in sizes),
+            1 + max((size.depth for size in sizes), default=0),
+        )
+
+
+def _check(size: _Size, place: Any) -> None:
+    if size.depth > MAX_DEPTH:
+        raise NodeError(f"settings may nest at most {MAX_DEPTH} deep.", place)
+    if size.values > MAX_VALUES or size.characters > MAX_CHARACTERS:
+        raise NodeError(
+            f"settings may hold at most {MAX_VALUES:,} values and {MAX_CHARACTERS:,} characters, "
+            "with aliases expanded.",
+            place,
+        )
+
+
+def _check_keys(node: yaml.MappingNode) -> None:
+    seen: dict[str, yaml.Node] = {}
+    for key, _ in node.value:
+        if not isinstance(key, yaml.ScalarNode):
+            raise NodeError(f"a name was expected. {QUOTE_TEXT}", key)
+        if key.value in seen:
+            raise given_twice(key, seen[key.value])
+        seen[key.value] = key
+
+
+def given_twice(key: yaml.Node, first: yaml.Node) -> NodeError:
+    line = first.start_mark.line + 1
+    return NodeError(f"'{key.value}' repeats the setting on line {line}. Keep one.", key)
+
+
+def explain(error: yaml.YAMLError, name: str) -> UsageError:
+    if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
+        return UsageError(
+            f"{name} is not UTF-8 text, or holds control characters. Save it as UTF-8."
+        )
+    mark = error.problem_mark
+    if isinstance(error, NodeError):
+        return UsageError(f"{name}, line {mark.line + 1}: {error.problem}")
+    # The parser quotes aliases and tags, and an unquoted password can look like either.
+    problem = re.sub(r"(alias|tag|handle|anchor) ['\"].*", r"\1", error.problem or "not valid YAML")
+    if error.context_mark and error.context_mark.line != mark.line:
+        problem += f", in what starts on line {error.context_mark.line + 1}"
+    return UsageError(f"{name}, line {mark.line + 1}: {problem}. {_hint(error)}")
+
+
+def _hint(error: yaml.MarkedYAMLError) -> str:
+    said = f"{error.context} {error.problem}"
+    if "'\\t'" in said:
+        return "YAML does not take tabs: use spaces."
+    if "escape" in said:
+        return QUOTE_PATH
+    if "single document" in said:
+        return "Keep one document: remove the `---` between them."
+    if "quoted scalar" in said:
+        return "Close the quotation mark."
+    return (
+        "Check the indentation, and that each setting is `name: value`. "
+        f"{QUOTE_TEXT} A prompt that starts with {{column:NAME}} needs them."
+    )
