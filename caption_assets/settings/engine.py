@@ -1,5 +1,6 @@
 """The `engine:` section: where the model runs. None of it is part of the recipe."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator

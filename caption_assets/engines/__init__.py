@@ -1,0 +1,82 @@
+"""Where the model runs. Every kind of engine is a pool of OpenAI-compatible servers."""
+
+import asyncio
+from collections.abc import Hashable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Literal
+
+from caption_assets.engines.base import Answer, Engine, Notify, Question
+from caption_assets.errors import UsageError
+from caption_assets.settings.engine import EndpointSettings, EngineSettings
+from caption_assets.settings.stages import StageSettings
+
+__all__ = [
+    "Answer",
+    "Engine",
+    "Notify",
+    "Question",
+    "engine_identity",
+    "engine_kind",
+    "open_engine",
+    "served_model",
+]
+
+
+def engine_kind(
+    stage: StageSettings, settings: EngineSettings
+) -> Literal["vllm", "cpu", "endpoint"]:
+    if stage.endpoints or (settings.endpoints and settings.kind == "auto"):
+        return "endpoint"
+    if settings.kind != "auto":
+        return settings.kind
+    from caption_assets.engines.local import has_gpu
+
+    return "vllm" if has_gpu() else "cpu"
+
+
+def engine_identity(stage: StageSettings, settings: EngineSettings) -> Hashable:
+    """Stages with equal identities share one engine."""
+    kind = engine_kind(stage, settings)
+    if kind == "endpoint":
+        endpoints = tuple(endpoint.model_dump_json() for endpoint in _endpoints(stage, settings))
+        return kind, stage.model, endpoints
+    return kind, stage.model, stage.model_revision, stage.adapter
+
+
+def open_engine(
+    stage: StageSettings,
+    settings: EngineSettings,
+    *,
+    pictures_per_row: int,
+    linger: bool,
+    notify: Notify,
+) -> Engine:
+    """An engine for the running loop. It starts and contacts nothing until it is asked."""
+    from caption_assets.engines.asking import ChatEngine
+    from caption_assets.engines.pool import Pool
+
+    kind = engine_kind(stage, settings)
+    if kind == "endpoint":
+        endpoints = _endpoints(stage, settings)
+        return ChatEngine(Pool(endpoints, stage.model, settings.concurrency, notify))
+    from caption_assets.engines.local import LocalServers
+
+    local = LocalServers(
+        kind, stage, settings, pictures_per_row=pictures_per_row, linger=linger, notify=notify
+    )
+    return ChatEngine(Pool(local, stage.model, settings.concurrency, notify))
+
+
+def served_model(stage: StageSettings, settings: EngineSettings) -> str:
+    """The model that the stage's endpoints serve, for a stage that names none. Blocks."""
+    from caption_assets.engines.client import only_model
+
+    # In a thread of its own, so that it also works where a loop is running, as in a notebook.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, only_model(_endpoints(stage, settings))).result()
+
+
+def _endpoints(stage: StageSettings, settings: EngineSettings) -> list[EndpointSettings]:
+    if endpoints := stage.endpoints or settings.endpoints:
+        return endpoints
+    raise UsageError("The engine is `endpoint`, but none is given. Pass --endpoint BASE_URL.")

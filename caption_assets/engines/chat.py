@@ -1,0 +1,110 @@
+"""The bodies of the chat completions protocol."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import pybase64
+
+from caption_assets.engines.base import Question
+from caption_assets.images import Prepared
+from caption_assets.recipe.rules import retry_sampling
+from caption_assets.recipe.verdict import Reply
+
+_REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking")
+
+
+@dataclass(frozen=True, slots=True)
+class Completion:
+    reply: Reply
+    prompt_tokens: int
+    completion_tokens: int
+
+
+def request_fields(question: Question, attempt: int = 0, fault: str = "") -> dict[str, Any]:
+    """All of a request but the server's own part. `fault` is that of the attempt before."""
+    stage, call = question.stage.settings, question.call
+    sampling = retry_sampling(stage, attempt, fault) if attempt else stage.sampling.as_request()
+    prompt = _well_formed(call.retry_prompt if attempt and call.retry_prompt else call.prompt)
+    content: Any = prompt
+    if question.pictures:
+        text = [{"type": "text", "text": prompt}]
+        pictures = [_picture_part(picture) for picture in question.pictures]
+        content = text + pictures if stage.order == "text_first" else pictures + text
+    messages = [{"role": "user", "content": content}]
+    if call.system:
+        messages.insert(0, {"role": "system", "content": _well_formed(call.system)})
+    fields = sampling | {"messages": messages}
+    if stage.json_schema is not None:
+        schema = {"name": "caption", "schema": stage.json_schema}
+        fields["response_format"] = {"type": "json_schema", "json_schema": schema}
+    return fields
+
+
+def parse_json(body: bytes) -> Any:
+    """None for a body that is not JSON."""
+    try:
+        return msgspec.json.decode(body)
+    except (ValueError, RecursionError):
+        pass
+    # A reply cut inside an emoji holds half a character, which only the lenient parser takes.
+    try:
+        return json.loads(body.decode("utf-8", "replace"), strict=False)
+    except (ValueError, RecursionError):
+        return None
+
+
+def dig(value: Any, *path: str | int) -> Any:
+    """The value at `path`, or None where the JSON has another shape."""
+    try:
+        for step in path:
+            value = value[step]
+    except (LookupError, TypeError):
+        return None
+    return value
+
+
+def completion_in(body: Any) -> Completion | None:
+    choice = dig(body, "choices", 0)
+    if not isinstance(choice, dict):
+        return None
+    message = choice.get("message")
+    content = dig(message, "content")
+    refusal = _text(dig(message, "refusal"))
+    reasoned = any(dig(message, name) for name in _REASONING_FIELDS)
+    if isinstance(content, dict):
+        content = [content]
+    if isinstance(content, list):
+        thoughts = [part for part in content if dig(part, "type") in ("thinking", "reasoning")]
+        reasoned = reasoned or bool(thoughts)
+        refusal = refusal or "".join(_text(dig(part, "refusal")) for part in content)
+        content = "".join(
+            _text(part) or _text(dig(part, "text")) for part in content if part not in thoughts
+        )
+    hidden = _count(dig(body, "usage", "completion_tokens_details", "reasoning_tokens"))
+    finish_reason = _text(choice.get("finish_reason")) or None
+    return Completion(
+        Reply(_text(content), finish_reason, reasoned or hidden > 0, refusal or None),
+        _count(dig(body, "usage", "prompt_tokens")),
+        _count(dig(body, "usage", "completion_tokens")),
+    )
+
+
+def _picture_part(picture: Prepared) -> dict[str, Any]:
+    # Base64 needs no escaping, and as Raw it is copied into the body without being scanned.
+    url = b'"data:%b;base64,%b"' % (picture.media_type.encode(), pybase64.b64encode(picture.data))
+    return {"type": "image_url", "image_url": {"url": msgspec.Raw(url)}}
+
+
+def _text(value: Any) -> str:
+    return _well_formed(value) if isinstance(value, str) else ""
+
+
+def _well_formed(text: str) -> str:
+    """Without lone surrogates, which neither JSON nor Parquet can hold."""
+    return text if text.isascii() else text.encode("utf-8", "ignore").decode("utf-8")
+
+
+def _count(value: Any) -> int:
+    return value if type(value) is int and 0 <= value < 1 << 24 else 0

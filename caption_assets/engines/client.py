@@ -1,0 +1,211 @@
+"""HTTP to one OpenAI-compatible server. Nothing that leaves this module holds its key."""
+
+import asyncio
+import ipaddress
+import os
+import urllib.request
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+from urllib.parse import urlsplit
+
+import aiohttp
+import msgspec
+
+from caption_assets.engines import faults, limits
+from caption_assets.engines.chat import Completion, completion_in, dig, parse_json
+from caption_assets.errors import JobError, UsageError
+from caption_assets.settings.engine import EndpointSettings
+
+KEY_VARIABLES = ("CAPTION_ASSETS_API_KEY", "OPENAI_API_KEY")
+
+
+class Client:
+    def __init__(
+        self, endpoint: EndpointSettings, model: str, key: str | None, socket: str | None = None
+    ) -> None:
+        self.model = model
+        self._endpoint = endpoint
+        self._key = key
+        self._proxy = None if socket else _proxy_for(endpoint.url)
+        self._headers = {"Content-Type": "application/json"}
+        if key:
+            self._headers["Authorization"] = f"Bearer {key}"
+        self._served: list[str] = []
+        self._renames_max_tokens = False
+        # Under the 5 s after which uvicorn, and so vLLM, closes an idle connection.
+        reuse: dict[str, Any] = {"limit": 0, "keepalive_timeout": 4}
+        connector = (
+            aiohttp.UnixConnector(socket, **reuse) if socket else aiohttp.TCPConnector(**reuse)
+        )
+        self._session = aiohttp.ClientSession(
+            connector=connector,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=limits.GREETING_SECONDS),
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def models(self) -> list[str]:
+        status, headers, body = await self._send("models", None, limits.GREETING_SECONDS)
+        listed = dig(parse_json(body), "data")
+        if status != 200:
+            raise self._fault(status, headers, body)
+        names = [dig(entry, "id") for entry in listed] if isinstance(listed, list) else []
+        self._served = [self._shown(name) for name in names if isinstance(name, str)]
+        return self._served
+
+    async def complete(self, fields: dict[str, Any], seconds: float) -> Completion:
+        """Raises a Fault for anything but a completion."""
+        request = self._endpoint.extra_body | fields | {"model": self.model}
+        request.pop("stream", None)
+        if self._renames_max_tokens and "max_tokens" in request:
+            request["max_completion_tokens"] = request.pop("max_tokens")
+        data = msgspec.json.encode(request)
+        status, headers, body = await self._send("chat/completions", data, seconds)
+        if status == 200 and (completion := completion_in(parse_json(body))):
+            return self._checked(completion)
+        if status == 400 and "max_tokens" in request and _wants_new_name(body):
+            self._renames_max_tokens = True
+            return await self.complete(fields, seconds)
+        raise self._fault(status, headers, body)
+
+    async def _send(
+        self, route: str, data: bytes | None, seconds: float
+    ) -> tuple[int, Mapping[str, str], bytes]:
+        try:
+            async with (
+                asyncio.timeout(seconds),
+                self._session.request(
+                    "GET" if data is None else "POST",
+                    f"{self._endpoint.url}/{route}",
+                    data=data,
+                    headers=self._headers,
+                    proxy=self._proxy,
+                    allow_redirects=False,
+                ) as response,
+            ):
+                body = bytearray()
+                async for piece in response.content.iter_any():
+                    body += piece
+                    if len(body) > limits.REPLY_BYTES:
+                        raise faults.Crashed(f"sent a reply of over {limits.REPLY_BYTES >> 20} MB")
+                return response.status, response.headers, bytes(body)
+        except aiohttp.ClientHttpProxyError as error:
+            raise faults.Unreachable(f"is refused by the proxy (HTTP {error.status})") from None
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            raise faults.Unreachable(f"does not answer ({self._shown(str(error))})") from None
+        except TimeoutError:
+            raise faults.TimedOut(f"did not answer in {seconds:.3g} s", permanent=False) from None
+        except (aiohttp.ClientError, OSError) as error:
+            # The error's own text can quote the request, and so the key or a proxy's password.
+            raise faults.Dropped(f"broke off its reply ({type(error).__name__})") from None
+
+    def _checked(self, completion: Completion) -> Completion:
+        reply = completion.reply
+        if reply.finish_reason == "content_filter":
+            raise faults.Rejected("blocked the reply with its content filter", "content_filter")
+        if reply.finish_reason in ("abort", "error"):
+            raise faults.Crashed(f"gave up on the reply (finish reason '{reply.finish_reason}')")
+        # A key as short as a word is a placeholder, and may well be a word of the caption.
+        if self._key and len(self._key) >= 12 and self._key in f"{reply.text} {reply.refusal}":
+            text, refusal = reply.text.replace(self._key, "[key]"), self._shown(reply.refusal or "")
+            return replace(completion, reply=replace(reply, text=text, refusal=refusal or None))
+        return completion
+
+    def _fault(self, status: int, headers: Mapping[str, str], body: bytes) -> faults.Fault:
+        parsed = parse_json(body)
+        said = faults.explanation(parsed) or body.decode("utf-8", "replace")
+        fault = faults.fault_in(status, headers, parsed, self._shown(said))
+        if isinstance(fault, faults.WrongKey):
+            name = _key_variable(self._endpoint)
+            if not self._key:
+                return faults.WrongKey(f"needs a key (HTTP {status}). Set {name}")
+            return faults.WrongKey(f"{fault}. Check {name}")
+        if isinstance(fault, faults.NotFound):
+            return faults.NotFound(f"{fault}. {self._where_to_look()}")
+        return fault
+
+    def _where_to_look(self) -> str:
+        if self._served and self.model not in self._served:
+            return f"It serves {_listed(self._served)}, not '{self.model}'. Pass one as --model"
+        return address_advice(self._endpoint)
+
+    def _shown(self, text: str) -> str:
+        """A server's words as one short, printable line."""
+        if self._key:
+            text = text.replace(self._key, "[key]")
+        line = " ".join(text[:2000].split())[:500]
+        return "".join(filter(str.isprintable, line))
+
+
+def endpoint_key(endpoint: EndpointSettings) -> str | None:
+    name = _key_variable(endpoint)
+    key = os.environ.get(name, "").strip()
+    if endpoint.key_env and not key:
+        raise JobError(f"{name}, the key_env of {endpoint.url}, is not set. Set it to the key.")
+    if not (key.isascii() and key.isprintable()):
+        raise JobError(f"{name} holds a line break or another character that no key has.")
+    return key or None
+
+
+def address_advice(endpoint: EndpointSettings) -> str:
+    if endpoint.url.endswith("/v1"):
+        return "Check the address, and that the server is running"
+    base = endpoint.url.partition("/v1/")[0].removesuffix("/chat/completions")
+    return f"A base URL usually ends in /v1: try {base}/v1"
+
+
+async def only_model(endpoints: Sequence[EndpointSettings]) -> str:
+    """Asks each endpoint in turn until one answers, since part of a pool may be down."""
+    problems = []
+    for endpoint in endpoints:
+        if endpoint.model:
+            return endpoint.model
+        client = Client(endpoint, "", endpoint_key(endpoint))
+        try:
+            names = await client.models()
+        except faults.Fatal as fault:
+            raise JobError(f"{endpoint.url} {fault}.") from None
+        except faults.Fault as fault:
+            problems.append(f"{endpoint.url} {fault}. {address_advice(endpoint)}.")
+            continue
+        finally:
+            await client.close()
+        if len(names) == 1:
+            return names[0]
+        if names:
+            raise UsageError(f"{endpoint.url} serves {_listed(names)}. Pass one as --model.")
+        raise UsageError(
+            f"{endpoint.url} lists no models. {address_advice(endpoint)}, or pass --model."
+        )
+    raise JobError("\n".join(problems))
+
+
+def _key_variable(endpoint: EndpointSettings) -> str:
+    return endpoint.key_env or next(filter(os.environ.get, KEY_VARIABLES), KEY_VARIABLES[0])
+
+
+def _listed(names: Sequence[str], most: int = 30) -> str:
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def _wants_new_name(body: bytes) -> bool:
+    # vLLM names both spellings when the value is too large, which is another fault.
+    return b"max_completion_tokens" in body and (b"support" in body or b"instead" in body)
+
+
+def _proxy_for(url: str) -> str | None:
+    parts = urlsplit(url)
+    host = parts.hostname or ""
+    try:
+        address = ipaddress.ip_address(host)
+        here = address.is_loopback or address.is_unspecified
+    except ValueError:
+        here = host == "localhost" or host.endswith(".localhost")
+    if here or urllib.request.proxy_bypass(parts.netloc):
+        return None
+    proxy = urllib.request.getproxies().get(parts.scheme)
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy

@@ -1,0 +1,167 @@
+"""What a failed request says about whose fault it is."""
+
+import re
+import time
+from collections.abc import Mapping
+from email.utils import mktime_tz, parsedate_tz
+from typing import Any
+
+from caption_assets.engines.chat import dig
+
+
+class Fault(Exception):
+    """A request that gave no caption. The message completes a sentence about the server."""
+
+
+class Fatal(Fault):
+    """The job's own fault, which waiting will not mend."""
+
+
+class WrongKey(Fatal):
+    """Never quotes the server, which may echo a part of the key."""
+
+
+class NotFound(Fatal):
+    pass
+
+
+class Unreachable(Fault):
+    """No connection was made, so the row had no part in it."""
+
+
+class Throttled(Fault):
+    def __init__(self, message: str, seconds: float | None) -> None:
+        super().__init__(message)
+        self.seconds = seconds
+
+
+class Crashed(Fault):
+    """The server failed while it held the request, which may or may not be the cause."""
+
+    def __init__(self, message: str, *, permanent: bool = True) -> None:
+        super().__init__(message)
+        self.permanent = permanent
+        """Whether a row that is found to cause this would cause it in a later run too."""
+
+
+class Dropped(Crashed):
+    """The connection ended before the reply did."""
+
+
+class TimedOut(Crashed):
+    pass
+
+
+class Rejected(Fault):
+    """The server turned this request down. If it does so to every row, the fault is the job's."""
+
+    UNEXPLAINED = "rejected"
+
+    def __init__(self, message: str, reason: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class Garbled(Fault):
+    """A reply that broke a quality rule in a way that a broken or blind engine would."""
+
+
+def _words(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns), re.IGNORECASE)
+
+
+_NO_CREDIT = _words(
+    "insufficient[_ ](quota|credit|balance|funds)", "credit balance", "billing_", "out of credit"
+)
+_WRONG_KEY = _words("(invalid|incorrect|valid)[_ ]api[_ ]key", "api[_ ]key.{0,12}(valid|expired)")
+_NO_MODEL = _words("model_not_found", "(invalid|unknown)[_ ]model", "not a valid model")
+_FILTERED = _words(
+    "content[_ ]?(filter|policy|management)",
+    "safety (system|filter)",
+    "moderation",
+    "prohibited_content",
+    "data_inspection_failed",
+)
+_BLIND = _words(
+    "not (a )?multi-?modal",
+    "(not|n't) support (image|vision|multi-?modal)",
+    "image(_url| inputs?)? (is|are) (not|only) supported",
+    r"at most 0 image",
+)
+_TOO_LONG = _words(
+    "input_tokens",
+    "context[_ ](length|size|window)",
+    "maximum model length",
+    "(prompt|input) is too long",
+    "request too large for",
+)
+_SAMPLING = _words(
+    r"\b(max_(completion_)?tokens|temperature|top_[pk]|min_p|\w+_penalty|greedy sampling)\b",
+    "response_format",
+    "json[_ ]schema",
+    "(unsupported|unknown|unrecognized)[_ ](parameter|value|request argument)",
+)
+_PICTURE = _words("image", "picture")
+
+
+def explanation(body: Any) -> str:
+    """The server's own words, from any of the shapes that errors come in."""
+    body = body[0] if isinstance(body, list) and body else body
+    found = (dig(body, "error", "message"), *(dig(body, k) for k in ("error", "message", "detail")))
+    return str(next(filter(None, found), ""))
+
+
+def fault_in(status: int, headers: Mapping[str, str], body: Any, said: str) -> Fault:
+    """Read a reply that holds no completion. `said` is its explanation, fit to be shown."""
+    error = inner if isinstance(inner := dig(body, "error"), dict) else body
+    code, kind, param = (dig(error, name) for name in ("code", "type", "param"))
+    if status == 200 and type(code) is int and code >= 400:
+        status = code  # Gateways pass on their provider's error inside a 200.
+    clues = f"{said} {code} {kind} {param}"
+    told = f"(HTTP {status}: {said})" if said else f"(HTTP {status})"
+
+    if status == 402 or _NO_CREDIT.search(clues):
+        return Fatal(f"is out of credit {told}. Add credit, then run the same command to resume")
+    if status == 429 and not _TOO_LONG.search(clues):
+        return Throttled(f"is limiting requests {told}", _retry_after(headers))
+    if status == 503 and (seconds := _retry_after(headers)) is not None:
+        return Throttled(f"is unavailable {told}", seconds)
+    if _BLIND.search(clues):
+        return Fatal(f"has a model that cannot see pictures {told}. Choose one with --model")
+    if status < 500 and _FILTERED.search(clues):
+        return Rejected(f"blocked the request with its content filter {told}", "content_filter")
+    if status == 200:
+        return Crashed(f"sent a reply that is not a chat completion {told}")
+    if status >= 500 or status in (408, 409):
+        return Crashed(f"failed {told}", permanent=status in (500, 502))
+    return _refusal(status, clues, param, told)
+
+
+def _refusal(status: int, clues: str, param: Any, told: str) -> Fault:
+    if status in (401, 403) or _WRONG_KEY.search(clues):
+        return WrongKey(f"refused the key (HTTP {status})")
+    if status < 400:
+        return NotFound(f"redirects elsewhere (HTTP {status}), which is not followed")
+    if status in (404, 405, 410) or _NO_MODEL.search(clues):
+        return NotFound(f"does not have that model or address {told}")
+    if status == 413:
+        return Rejected(f"found the request too large {told}", "request_too_large")
+    # A prompt that is too long is often explained in terms of max_tokens, so this goes first.
+    if _TOO_LONG.search(clues) and param not in ("max_tokens", "max_completion_tokens"):
+        return Rejected(f"found the prompt too long {told}", "prompt_too_long")
+    if _SAMPLING.search(clues):
+        return Fatal(f"refused the stage's settings {told}. Change `sampling` or `json_schema`")
+    if _PICTURE.search(clues):
+        return Rejected(f"could not use the picture {told}", "picture_rejected")
+    return Rejected(f"rejected the request {told}", Rejected.UNEXPLAINED)
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    value = headers.get("Retry-After", "").strip()
+    if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", value):
+        return float(value)
+    try:
+        date = parsedate_tz(value)
+        return max(mktime_tz(date) - time.time(), 0) if date else None
+    except (ValueError, OverflowError):
+        return None

@@ -1,0 +1,66 @@
+"""How many requests one server is given at once, and how soon it is given the next."""
+
+import time
+
+from caption_assets.engines import limits
+
+START = 8
+MOST = 512
+HEADROOM = 4
+"""A GPU's replies slow down as its batch fills, by about this much, while its rate still rises."""
+LONGEST_QUEUE_SECONDS = 20.0
+
+
+class Pace:
+    """Holds a given level, or finds one from the rate at which the server replies.
+
+    The level that it finds is that rate times a few unloaded round trips. While the server has
+    room, the rate follows the level, so the level multiplies with each round trip. Once the
+    server is full, the rate stops rising, and so does the level.
+    """
+
+    def __init__(self, level: int | None, requests_per_minute: float | None = None) -> None:
+        self.replies = 0
+        self.slowest = 0.0
+        self.not_before = 0.0
+        self._given = level is not None
+        self._level = level or START
+        self._allowed = float("inf")
+        """What 429s have left of the level."""
+        self._gap = 60 / requests_per_minute if requests_per_minute else 0.0
+        self._unloaded = 0.0
+        self._last_cut = 0.0
+        self._cuts_in_a_row = 0
+
+    @property
+    def limit(self) -> int:
+        return int(min(self._level, self._allowed))
+
+    def take_turn(self, now: float) -> None:
+        if self._gap:
+            self.not_before = max(self.not_before, now) + self._gap
+
+    def replied(self, seconds: float, replies_when_sent: int) -> None:
+        self.replies += 1
+        self.slowest = max(self.slowest, seconds)
+        self._cuts_in_a_row = 0
+        if self._allowed < self._level:
+            self._allowed += max(0.1, 1 / self._allowed)
+        if self._given:
+            return
+        if self.replies <= START:
+            self._unloaded += (seconds - self._unloaded) / self.replies
+        rate = (self.replies - replies_when_sent) / max(seconds, 0.001)
+        ahead = min(HEADROOM * self._unloaded, self._unloaded + LONGEST_QUEUE_SECONDS)
+        self._level = max(self._level, min(int(rate * max(ahead, 1.0)), MOST))
+
+    def throttled(self, sent: float, in_flight: int, retry_after: float | None) -> None:
+        now = time.monotonic()
+        wait = retry_after or 0.0
+        # The requests that were already out when the level was cut say nothing of the new level.
+        if sent >= self._last_cut:
+            self._last_cut = now
+            self._allowed = max(min(self.limit, in_flight) / 2, 1)
+            wait = wait or limits.pause(self._cuts_in_a_row)
+            self._cuts_in_a_row += 1
+        self.not_before = max(self.not_before, now + wait)
