@@ -36,6 +36,8 @@ warnings.filterwarnings("ignore", module=r"PIL\.(Tiff|Png)ImagePlugin")
 
 _MAX_PROFILE_BYTES = 8 * 1024 * 1024
 _MAX_PNG_CHUNKS = 500_000
+_TIFF_DEPTH = 32997
+"""The tag of a volume, which imagecodecs would decode whole, past the pixel cap."""
 _AVIF_EXIF_ITEM = re.compile(rb"(infe\x02\0\0.{5})Exif", re.DOTALL)
 
 
@@ -107,7 +109,7 @@ def _tiff(data: bytes) -> Opened:
     bits = max(tags.get(TiffImagePlugin.BITSPERSAMPLE, (1,)))
     channels = tags.get(TiffImagePlugin.SAMPLESPERPIXEL, 1)
     grey_or_rgb = tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) in (1, 2)
-    if bits < 16 or channels > 4 or not grey_or_rgb:
+    if bits < 16 or channels > 4 or not grey_or_rgb or _TIFF_DEPTH in tags:
         picture = TiffImagePlugin.TiffImageFile(io.BytesIO(data))
         # Pillow turns a TIFF upright by itself.
         return Opened(picture.size, lambda: _eight_bit(picture), profile=profile)
@@ -145,7 +147,9 @@ def _heif(data: bytes) -> Opened:
 
     def decode() -> Image.Image:
         pixels = file.data
-        return _eight_bit(Image.frombytes(file.mode, file.size, pixels, "raw", file.mode, file.stride))
+        return _eight_bit(
+            Image.frombytes(file.mode, file.size, pixels, "raw", file.mode, file.stride)
+        )
 
     return Opened(file.size, decode, profile=file.info.get("icc_profile") or b"")
 

@@ -43,7 +43,7 @@ class Witnesses:
         self._patient_until: dict[bool, float] = {}
         self._tasks: set[asyncio.Task[Network]] = set()
         self._unexplained: set[str] = set()
-        self._down_since: dict[bool, float] = {}
+        self._outages_ended = 0
         self._given_up: str | None = None
 
     def add(self, url: URL) -> None:
@@ -61,7 +61,7 @@ class Witnesses:
     async def after_failure(self, url: URL, failure: RowError) -> Network:
         """The state of the network by a check that starts after this call. Waits out an outage."""
         dns = _is_named(url)
-        was_down = dns in self._down_since
+        outages_ended = self._outages_ended
         if dns not in self._next_check:
             task = self._next_check[dns] = asyncio.create_task(self._check(dns))
             self._tasks.add(task)
@@ -71,7 +71,7 @@ class Witnesses:
             self._count_unexplained(url, failure)
         if self._given_up:
             raise JobError(self._given_up)
-        return Network.CAME_BACK if was_down else state
+        return state if outages_ended == self._outages_ended else Network.CAME_BACK
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -116,18 +116,18 @@ class Witnesses:
             f"{cause}: the network or DNS seems to be down. "
             f"Downloads wait for up to {OUTAGE_SECONDS:.0f} s."
         )
-        since = self._down_since[dns] = time.monotonic()
+        since = time.monotonic()
         pause = CHECK_EVERY_SECONDS
         while time.monotonic() - since < OUTAGE_SECONDS:
             await asyncio.sleep(pause)
             if await self._any_is_reached(dns):
-                del self._down_since[dns]
+                self._outages_ended += 1
                 self._notify(f"Downloads resume after {time.monotonic() - since:.0f} s.")
                 return
             pause = min(pause * 1.5, _MAX_SECONDS_BETWEEN_CHECKS)
         self._given_up = (
             f"{cause}, after {OUTAGE_SECONDS:.0f} s of waiting. No row was marked dead. "
-            "Check this machine's network and DNS, and those hosts, then run the same command again."
+            "Check those hosts and this machine's network, then run the same command again."
         )
 
 

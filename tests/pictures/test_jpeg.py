@@ -1,0 +1,59 @@
+"""A JPEG that needs no change keeps its pixels, bit for bit, and loses everything else."""
+
+import io
+import random
+
+import pytest
+from PIL import Image, ImageCms
+
+from caption_assets.images import jpeg, prepare
+from tests.pictures.helpers import DEFAULTS, exif, quarters, reason, saved, segment
+
+KINDS = [{}, {"progressive": True}, {"restart_marker_blocks": 1}, {"keep_rgb": True}]
+
+
+@pytest.mark.parametrize("options", KINDS, ids=str)
+def test_only_metadata_is_removed(options):
+    plain = saved(quarters(), "JPEG", **options)
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    extras = {"exif": exif(1), "xmp": b"secret", "comment": "secret", "icc_profile": srgb}
+    laden = saved(quarters(), "JPEG", **options, **extras)
+    thumbnail = segment(0xED, b"secret" + plain)
+    laden = laden[:2] + thumbnail + laden[2:-2] + segment(0xFE, b"secret") + b"\xff\xd9" + laden
+    assert prepare(laden, DEFAULTS).data == plain
+
+
+def test_real_photographs_are_not_encoded_again(shared_data):
+    checked = 0
+    for path in (shared_data / "photos").glob("*.jpg"):
+        original = Image.open(path)
+        profile = original.info.get("icc_profile", b"sRGB")
+        if b"sRGB" in profile and original.width * original.height <= DEFAULTS.max_pixels:
+            picture = Image.open(io.BytesIO(prepare(path.read_bytes(), DEFAULTS).data))
+            assert picture.tobytes() == original.tobytes(), path.name
+            checked += 1
+    assert checked >= 8
+
+
+@pytest.mark.parametrize("options", KINDS, ids=str)
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+def test_a_cut_file_fails_wherever_it_is_cut(mode, options):
+    noise = Image.frombytes("RGB", (48, 32), random.Random(1).randbytes(48 * 32 * 3))
+    data = saved(noise.convert(mode), "JPEG", **options)
+    for length in range(3, len(data) - 4, 3):
+        assert reason(data[:length]) == "damaged_picture", length
+    last_scan = data.rindex(b"\xff\xda")
+    cut = data[: (last_scan + len(data)) // 2]
+    assert reason(cut + b"\xff\xd9") == reason(cut + bytes(9000)) == "damaged_picture"
+    assert prepare(data[:-2], DEFAULTS) == prepare(data, DEFAULTS)
+
+
+def test_a_large_one_is_decoded_at_reduced_scale():
+    parts = jpeg.take_apart(saved(quarters((4000, 3000)), "JPEG"))
+    assert 1182 <= jpeg.decode(parts, (1182, 886)).width <= 2000
+
+
+def test_endless_scans_are_refused():
+    data = saved(quarters(), "JPEG", progressive=True)
+    last_scan = data[data.rindex(b"\xff\xda") : -2]
+    assert reason(data[:-2] + last_scan * 300) == "damaged_picture"
