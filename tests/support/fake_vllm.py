@@ -65,7 +65,7 @@ class Handler(BaseHTTPRequestHandler):
         if set(numbers) & set(told.get("poison", [])):
             os._exit(1)
         time.sleep(told.get("seconds", 0))
-        text = f"A picture of the number {' and '.join(map(str, numbers)) or 'none'}."
+        text = f"A picture of number {' and '.join(map(str, numbers)) or 'none'}."
         choice = {"message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
         usage = {"prompt_tokens": 70, "completion_tokens": 8}
         return self.reply(200, {"model": request["model"], "choices": [choice], "usage": usage})

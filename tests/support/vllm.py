@@ -60,7 +60,7 @@ def running(pid):
 class FakeVllm:
     """Processes that have `environment` see `gpus` cards, and start a stand-in for `vllm serve`.
 
-    It answers "A picture of the number N." with the number painted into the picture.
+    It answers "A picture of number N." with the number painted into the picture.
     """
 
     def __init__(self, folder, gpus=1):

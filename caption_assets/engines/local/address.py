@@ -1,11 +1,11 @@
 """Where a local server listens. Only this user can use it."""
 
+import http.client
 import secrets
 import socket
 import tempfile
 from pathlib import Path
 
-import aiohttp
 import msgspec
 
 _MAX_SOCKET_BYTES = 100  # The systems' limits are 104 and 108.
@@ -38,14 +38,17 @@ class Address(msgspec.Struct, frozen=True):
     def arguments(self) -> list[str]:
         return ["--uds", self.socket] if self.socket else ["--port", str(self.port)]
 
-    async def healthy(self) -> bool:
-        connector = aiohttp.UnixConnector(self.socket) if self.socket else None
-        timeout = aiohttp.ClientTimeout(total=5)
+    def healthy(self) -> bool:
+        """Blocks for a few seconds at most. A supervisor is much smaller without aiohttp."""
         try:
-            async with (
-                aiohttp.ClientSession(connector=connector, timeout=timeout) as session,
-                session.get(f"{self.origin}/health") as response,
-            ):
-                return response.status == 200
-        except (aiohttp.ClientError, TimeoutError):
+            with socket.socket(socket.AF_UNIX if self.socket else socket.AF_INET) as link:
+                link.settimeout(5)
+                link.connect(self.socket or ("127.0.0.1", self.port))
+                connection = http.client.HTTPConnection("localhost")
+                connection.sock = link
+                connection.request("GET", "/health")
+                with connection.getresponse() as response:
+                    response.read()
+                    return response.status == 200
+        except (OSError, http.client.HTTPException):
             return False

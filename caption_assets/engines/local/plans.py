@@ -88,7 +88,8 @@ def _cpu_plan(model: str, stage: StageSettings, settings: EngineSettings) -> Pla
         label="cpu",
         model=model,
         command=command,
-        environment=_NO_TELEMETRY,
+        # Threads that spin while they wait are many times slower once other programs want the cores.
+        environment=_NO_TELEMETRY | {"OMP_WAIT_POLICY": "PASSIVE"},
         gpus=[],
         capacity=CPU_CAPACITY,
         startup_seconds=settings.vllm.startup_seconds,
@@ -121,10 +122,9 @@ def _vllm_command(
     model: str, stage: StageSettings, settings: EngineSettings, pictures: int
 ) -> list[str]:
     vllm = settings.vllm
-    # Qwen's full context does not fit beside its weights on most cards.
-    known_to_fit = model in (models.GPU_MODEL, models.SMALL_GPU_MODEL) and pictures <= 4
     options = {
-        "--max-model-len": vllm.max_model_len or (8192 if known_to_fit else "auto"),
+        # Without this flag, vLLM refuses to start unless the model's whole context fits the card.
+        "--max-model-len": vllm.max_model_len or "auto",
         "--tensor-parallel-size": vllm.tensor_parallel_size,
         "--limit-mm-per-prompt": json.dumps({"image": pictures, "video": 0}),
         # Pictures seldom come twice, so this cache would only cost hashing and memory.

@@ -217,7 +217,7 @@ class LocalServers:
                     entry.supervisor, entry.phase = _supervise(plan), "starting"
             if entry.phase != "ready":
                 since = time.monotonic()
-            elif entry.supervisor.alive() and await entry.address.healthy():
+            elif entry.supervisor.alive() and await asyncio.to_thread(entry.address.healthy):
                 return entry.address
             elif time.monotonic() - since > UNHEALTHY_SECONDS:
                 self._ask_restart(plan)

@@ -1,6 +1,5 @@
 """The detached process that keeps one server up while it has users, and then stops it."""
 
-import asyncio
 import os
 import shutil
 import signal
@@ -91,7 +90,7 @@ class Supervisor:
 
     def _await_ready(self, server: subprocess.Popen[bytes]) -> None:
         deadline = time.monotonic() + self._plan.startup_seconds
-        while not asyncio.run(self._address.healthy()):
+        while not self._address.healthy():
             self._look()
             if server.poll() is not None:
                 cause = explain(self._plan.kind, self._log, self._offset, server.returncode)

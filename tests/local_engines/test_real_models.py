@@ -1,0 +1,82 @@
+"""Real photographs through real models, from the command line."""
+
+import json
+import os
+import re
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import jsonschema
+import psutil
+import pytest
+import yaml
+
+from tests.support.vllm import REAL_ENGINE, real_environment
+
+pytestmark = [pytest.mark.heavy, pytest.mark.timeout(1800)]
+
+SCHEMA = {
+    "type": "object",
+    "properties": {"place": {"enum": ["indoors", "outdoors"]}, "animal": {"type": "boolean"}},
+    "required": ["place", "animal"],
+    "additionalProperties": False,
+}
+
+
+def command(*arguments):
+    program = Path(sysconfig.get_path("scripts"), "caption-assets")
+    done = subprocess.run([program, *arguments], capture_output=True, encoding="utf-8")
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def exported(name):
+    command("export", name, "--format", "jsonl", "--to", "out.jsonl")
+    return [json.loads(line) for line in Path("out.jsonl").read_text("utf-8").splitlines()]
+
+
+def subjects_named(captions, shared_data):
+    keywords = json.loads((shared_data / "keywords.json").read_text("utf-8"))["keywords"]
+    assert captions.keys() == keywords.keys()
+    return sum(
+        bool(re.search(rf"\b({'|'.join(words)})(s|es)?\b", captions[key], re.IGNORECASE))
+        for key, words in keywords.items()
+    )
+
+
+def processes_left():
+    """Whatever this test started inherited its cache folder."""
+    cache = os.environ["CAPTION_ASSETS_CACHE"]
+    return [
+        process.info["cmdline"]
+        for process in psutil.process_iter(["environ", "cmdline"])
+        if (process.info["environ"] or {}).get("CAPTION_ASSETS_CACHE") == cache
+        and process.pid != os.getpid()
+    ]
+
+
+def test_with_no_flag_and_no_gpu_most_subjects_are_named(shared_data, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
+    assert "fallback" in command("run", shared_data / "photos")
+    assert processes_left() == []
+    captions = {row["key"]: row["captions"][0] for row in exported("photos")}
+    assert subjects_named(captions, shared_data) >= 15, captions
+
+
+def test_real_vllm_names_most_subjects_and_keeps_to_a_schema(shared_data, monkeypatch):
+    for name, value in (real_environment() | {"CUDA_VISIBLE_DEVICES": "-1"}).items():
+        monkeypatch.setenv(name, value)
+    # Text-only, because the pictures are the slow part on a CPU.
+    facts = {"prompt": "Classify: {column:caption}", "json_schema": SCHEMA, "text_only": True}
+    stages = [{"name": "caption"}, {"name": "facts", **facts}]
+    config = yaml.safe_dump({"engine": REAL_ENGINE, "stages": stages})
+    Path("recipe.yaml").write_text(config, encoding="utf-8")
+
+    assert command("run", shared_data / "photos", "--config", "recipe.yaml").count("Loading") == 1
+    assert processes_left() == []
+    outputs = {row["key"]: row["outputs"] for row in exported("photos")}
+    captions = {key: fields["caption"][0] for key, fields in outputs.items()}
+    assert subjects_named(captions, shared_data) >= 15, captions
+    for fields in outputs.values():
+        jsonschema.validate(json.loads(fields["facts"][0]), SCHEMA)
