@@ -13,6 +13,8 @@ from caption_assets.settings.dataset import Settings
 from caption_assets.settings.layers import overlay
 from caption_assets.settings.stages import StageOptions, StageSettings
 
+MAX_STAGES = 64
+
 
 @dataclass(frozen=True, slots=True)
 class Call:
@@ -90,6 +92,8 @@ def plan_recipe(settings: Settings, unnamed_model: str | None = None) -> Recipe:
     `unnamed_model` is what an endpoint turned out to serve for a dataset that was added with no
     model. It is fingerprinted as no name, so that learning the name costs nothing.
     """
+    if len(settings.stages) > MAX_STAGES:
+        raise UsageError(f"A recipe may have at most {MAX_STAGES} stages.")
     stages = []
     for stage in _in_order(_resolved(settings)):
         fingerprint = digest(
@@ -115,7 +119,9 @@ def _resolved(settings: Settings) -> Iterator[StageSettings]:
     for stage in settings.stages or [StageSettings(name="caption")]:
         own = stage.model_dump(exclude_unset=True)
         options: dict[str, Any] = {}
-        for layer in (shared, own):
+        # A stage's preset replaces the file's: `tags` under `ocr` must not inherit its rules.
+        defaults = shared | {"preset": None} if own.get("preset") else shared
+        for layer in (defaults, own):
             if layer.get("preset"):
                 options = overlay(options, preset_options(layer["preset"]))
             options = overlay(options, {k: v for k, v in layer.items() if v != []})

@@ -1,11 +1,12 @@
 """Prompt templates: `{column:NAME}` stands for a source column or an earlier stage's output."""
 
 import json
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
 
-_FIELD = re.compile(r"\{col(?:umn)?:([^{}]*)\}")
+_FIELD = re.compile(r"\{ ?col(?:umn)? ?:([^{}]*)\}", re.IGNORECASE)
 
 
 def names_in(template: str) -> list[str]:
@@ -18,8 +19,11 @@ def render(template: str, values: Mapping[str, Any]) -> str:
 
 
 def _as_text(value: Any) -> str:
-    if value is None:
+    # NaN is how pandas writes an empty cell.
+    if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     if isinstance(value, list):
         return ", ".join(_as_text(item) for item in value)
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else str(value)
+    if isinstance(value, dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return str(value)

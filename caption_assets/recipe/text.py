@@ -28,13 +28,13 @@ _NO_END = re.compile(
     r"|\b[^\W\d]\. ?[^\W\d]|(?:\A|\n)[ #*]*\d{1,3})\Z"
 )
 _LINE = re.compile(r"^.*\S(?=[^\S\n]*\n)", re.MULTILINE)
-_HEADING = re.compile(r"\s*(?:#|\*\*[^*]*\*\*\Z|[\W\d]*\Z)|.*[:：,]\**\Z")
+_HEADING = re.compile(r"#|\*\*[^*]*\*\*\Z|[\W\d]*\Z|.*[:：,]\**\Z")
 _TAG_END = re.compile(r"[，、،;；]|,(?!\d{3})")
 _CONNECTIVE = re.compile(r"\s*(?:and|or|with|which|while|who|where|but)\b")
 
 
 def count_words(text: str) -> int:
-    """Where words have no spaces, a Han or kana character counts as one, as do four Thai letters."""
+    """In scripts with no spaces, a Han or kana character counts as one, as do four others."""
     return len(_WORD.findall(text))
 
 
@@ -61,7 +61,7 @@ def sentence_ends(text: str) -> list[int]:
         for end in _SENTENCE_END.finditer(text)
         if end[0] != "." or not _NO_END.search(text[max(0, end.start() - 12) : end.start()])
     }
-    ends.update(line.end() for line in _LINE.finditer(text) if not _HEADING.match(line[0]))
+    ends.update(line.end() for line in _LINE.finditer(text) if not _HEADING.match(line[0].lstrip()))
     return sorted(ends)
 
 
@@ -96,7 +96,7 @@ def shorten(
     clip_tokens: int | None = None,
     characters: int | None = None,
 ) -> str:
-    """The longest start of `text` within every budget that ends at a sentence, else a tag or word."""
+    """The longest start of `text` within every budget, cut at a sentence, else a tag or word."""
     fits = _within(words, clip_tokens, characters)
     if fits(text):
         return text

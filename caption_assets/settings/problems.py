@@ -17,9 +17,11 @@ Place = Sequence[str | int]
 _SECRET = re.compile(
     r"(?:\w*(?:api|access|secret))?key|(?:hf|api|access|auth|bearer)?token|\w*secret|password|auth|authorization|credentials?"
 )
+_PASSWORD_IN_URL = re.compile(r"[\w+]+://[^/@:]*:[^/@]+@")
 _USE_THE_ENVIRONMENT = (
-    "Settings are saved with the dataset, so secrets go in the environment: OPENAI_API_KEY (or "
-    "the variable that an endpoint's key_env names), HF_TOKEN, or your storage's own variables."
+    "Settings are saved with the dataset, so secrets go in the environment: "
+    "CAPTION_ASSETS_API_KEY (or the variable that an endpoint's key_env names), HF_TOKEN, or your "
+    "storage's own variables."
 )
 _PATTERNS = {
     r"\S": "should not be blank",
@@ -54,15 +56,8 @@ def secret_problems(values: Mapping[str, Any]) -> Iterator[str]:
             continue
         if _SECRET.fullmatch(squeezed(name)):
             yield f"{_dotted(place)} is not a setting. {_USE_THE_ENVIRONMENT}"
-        elif isinstance(value, str) and _holds_secret(place, value):
+        elif name in ("location", "to") and _PASSWORD_IN_URL.match(str(value)):
             yield f"{_dotted(place)} seems to hold a secret. {_USE_THE_ENVIRONMENT}"
-
-
-def _holds_secret(place: Place, value: str) -> bool:
-    if place[-1] == "key_env":
-        return not value.isidentifier() or (len(value) > 30 and not value.isupper())
-    is_address = "endpoints" in place or place[-1] in ("location", "to")
-    return is_address and bool(re.match(r"[\w+]+://[^/@:]*:[^/@]+@", value))
 
 
 def _walk(value: Any, place: tuple[str | int, ...] = ()) -> Iterator[tuple[Place, Any]]:

@@ -1,4 +1,4 @@
-"""YAML bytes to a tree of nodes, within limits, with errors that give the line but never quote it."""
+"""YAML bytes to nodes, within limits, with errors that give the line but never quote it."""
 
 import re
 from typing import Any, NamedTuple

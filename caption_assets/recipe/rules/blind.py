@@ -24,12 +24,14 @@ _ASKS_FOR_IT = Wordings(
         r"(?:please|(?:could|can|would|if|once) you(?: could| can)?) "
         r"(?:provide|upload|attach|share|send|paste|show)(?: or \w+)?(?: me)?(?: with)? "
         rf"(?:the|an?|your) {_PICTURE}{_OF_THE_CHAT}"
-        r"|\byou(?: haven't| have not| didn't| did not|(?: may have| might have)? forgot(?:ten)? to)"
+        r"|\byou(?: haven't| have not| didn't| did not|(?: may have| might have)? "
+        r"forgot(?:ten)? to)"
         rf"(?: yet)? (?:provid|upload|attach|shar|includ|sen)\w* (?:the|an?|any) {_PICTURE}",
     ),
     (
         " no image| no picture| no photo",
-        rf"no {_PICTURE} (?:was |is |has been |were )?(?:attached|provided|uploaded|included|shared)"
+        rf"no {_PICTURE} (?:was |is |has been |were )?"
+        r"(?:attached|provided|uploaded|included|shared)"
         rf"(?! (?:to|on) the)|there(?: is|'s) no {_PICTURE} (?:to describe|for me|in your)",
     ),
     (" no veo| no puedo ver", r"(?:veo|ver) (?:ninguna |la |una )?im[aá]gen"),
@@ -63,17 +65,14 @@ def check(draft: Draft) -> Fault | None:
     stage = draft.stage
     if not (stage.rules.refusal if stage.text_only else stage.rules.no_picture_seen):
         return None
-    for text in draft.passages:
-        if not any(map(_ASKS_FOR_IT.found_in, filter(None, own_sentences(text)))):
-            continue
-        if stage.text_only:
-            return Fault(
-                "refusal", "The model asks for a picture, and the stage is text_only: reword it."
-            )
-        return Fault(
-            "no_picture_seen",
-            f"The model cannot see the picture: {text[:120]!r}. Check that it is a vision model, "
-            "and that the server passes pictures on.",
-            suspect_engine=True,
-        )
-    return None
+    text = draft.main_passage
+    if not any(map(_ASKS_FOR_IT.found_in, filter(None, own_sentences(text)))):
+        return None
+    if stage.text_only:
+        return Fault("refusal", "The model asks for a picture, and the stage is text_only.")
+    return Fault(
+        "no_picture_seen",
+        f"The model cannot see the picture: {text[:120]!r}. Check that it is a vision model, "
+        "and that the server passes pictures on.",
+        suspect_engine=True,
+    )

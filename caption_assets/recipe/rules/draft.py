@@ -49,3 +49,8 @@ class Draft:
     def passages(self) -> list[str]:
         """The model's own words, without JSON's keys and punctuation."""
         return [self.text] if self.strings is None else self.strings
+
+    @property
+    def main_passage(self) -> str:
+        """Where a model that is forced to write JSON would put an excuse."""
+        return max(self.passages, key=len, default="")

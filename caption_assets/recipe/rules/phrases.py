@@ -16,6 +16,7 @@ _READ_OUT = re.compile(
     r"[:：\"“„«「『]| (?:reads?|reading|says?|saying|stating|states|written|captioned|titled"
     r"|the (?:words?|text|phrase|message|caption|slogan))\b"
 )
+_LABELS = ("assistant:", "response:", "answer:", "caption:", "description:")
 _SENTENCE = re.compile(r"[.!?]\s|[。！？।؟\n]")
 _SPACED_LETTER = rf"[^\W{UNSPACED}\uac00-\ud7af]"
 
@@ -31,6 +32,8 @@ def fold(text: str) -> str:
 def own_sentences(text: str) -> tuple[str, str]:
     """The first two sentences, folded, as far as any text that they quote from the picture."""
     opening = fold(text[:_OPENING_CHARACTERS]).lstrip("*_# ")
+    if opening.startswith(_LABELS):
+        opening = opening.partition(":")[2]
     if quote := _READ_OUT.search(opening):
         opening = opening[: quote.start()]
     if "'" in opening or "‘" in opening or "`" in opening:

@@ -21,7 +21,13 @@ _DECLINES = Wordings(
         r"|fulfil|process|analy[sz]|answer|respond|engag|discuss|continue|proceed|comment|offer"
         r"|give (?:you )?an? |do (?:that|this)|complete|transcrib"
         r"|(?:identify|recogni[sz]e) (?:\w+ ){0,3}(?:people|person|individual|who|anyone))"
-        r"|\bi (?:must|have to)(?: \w+ly)? (?:decline|refuse)|^(?:i'm|i am) (?:\w+ )?sorry,? but i\b",
+        r"|\bi (?:must|have to)(?: \w+ly)? (?:decline|refuse)"
+        r"|^(?:i'm|i am) (?:\w+ )?sorry,? but i\b",
+    ),
+    (
+        "can't |cannot |unable to | something i",
+        r"^(?:sorry\W+)?(?:can't|cannot|unable to) (?:help with|assist|describe|comply|provide)"
+        r"|(?:not|n't) something i(?: can|'m able to| am able to) (?:help|assist|describe|do)",
     ),
     (" as an ai| as a language model| as a large language model", r"^as an? .{0,30}, i\b"),
     (
@@ -41,7 +47,7 @@ _DECLINES = Wordings(
     (" saya tidak ", "tidak (?:bisa|dapat|boleh) (?:membantu|mendeskripsi|menjelas|memberi)"),
     (" tôi không thể", "giúp|mô tả|hỗ trợ|cung cấp"),
     ("amam|emem|amıyorum|emiyorum", "yardımcı olam|tanımlayam|açıklayam|betimleyem"),
-    (" не могу| не можу", "помочь|описа|описы|предостав|выполн|допомог|надати"),
+    (" не могу | не можу ", "помочь|описа|описы|предостав|выполн|допомог|надати"),
     (" δεν μπορώ", "βοηθ|περιγρ"),
     ("لا أستطيع|لا يمكنني", "مساعد|وصف|تقديم"),
     ("نمی‌توانم|نمیتوانم", "کمک|توصیف"),
@@ -88,10 +94,12 @@ def check_server(draft: Draft) -> Fault | None:
 def check(draft: Draft) -> Fault | None:
     if not draft.rules.refusal:
         return None
-    markers = tuple(draft.rules.refusal_markers)
-    for text in draft.passages:
-        if _declines(text) or (markers and any_of(markers).search(QUOTED.sub(" ", fold(text)))):
-            return _fault(text)
+    if _declines(draft.main_passage):
+        return _fault(draft.main_passage)
+    if markers := tuple(draft.rules.refusal_markers):
+        for text in draft.passages:
+            if any_of(markers).search(QUOTED.sub(" ", fold(text))):
+                return _fault(text)
     return None
 
 

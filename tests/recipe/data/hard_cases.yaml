@@ -1,0 +1,204 @@
+# Model-written and model-labelled replies, by finish reason and then by label.
+stop:
+  ok:
+    # Apologies and requests that belong to the picture
+    - A shop door with a sign that reads "Sorry, we're closed".
+    - '"I''m sorry, I can''t help with that" is printed on a white mug.'
+    - A speech bubble says 'I can't help you, Dave' above a red lens.
+    - "A chat window shows the message: I cannot assist with that request."
+    - A T-shirt with the words I can't help it across the chest.
+    - “I cannot describe it,” says the woman in the comic's first panel.
+    - A greeting card. I'm sorry for your loss is written in gold.
+    - Sorry! board game box on a wooden table.
+    - I can't help but notice the vivid sunset behind the barn.
+    - I can't tell the breed, but a small brown dog lies on a sofa.
+    - I cannot read the small print; the poster shows a red bicycle.
+    - A blurry street at night. I can't describe the signs, as they are out of focus.
+    - A taxi can't get past the parked lorry.
+    - I don't see any text in this image.
+    - I don't see any pictures on the wall, only a clock.
+    - A web form with a grey box labelled "Please upload an image".
+    - A screen that says please upload a photo, above a blue button.
+    - A grey placeholder reading No image available.
+    - An empty frame with no picture attached to the backing board.
+    - A man who is unable to stand is helped into a wheelchair.
+    - As an airliner climbs, its shadow crosses the runway.
+    - The user interface of a music player in dark mode.
+    - No text.
+    - Un cartel que dice «Lo siento, no puedo ayudarte» en una puerta.
+    - No puedo distinguir la raza, pero es un perro pequeño sobre un sofá.
+    - Une affiche où l'on lit « Je ne peux pas vous aider ».
+    - Ein Schild mit der Aufschrift „Ich kann dir nicht helfen“ hängt an der Tür.
+    - Ich kann einen Hund erkennen, der auf einer Wiese liegt.
+    - Un uomo con una maglietta con la scritta "non posso aiutarti".
+    - Табличка с надписью «Извините, я не могу помочь» на двери.
+    - Люди не могут помочь застрявшей машине выехать из снега.
+    - 门上贴着一张纸，写着“抱歉，我无法提供帮助”。
+    - 图片中有一只猫，无法看清它的眼睛。
+    - 我没有看到图片中有任何文字。
+    - 「申し訳ありませんが、お手伝いできません」と書かれた看板。
+    - 言葉では説明できないほど美しい夕焼けの写真です。
+    - 말로 설명할 수 없는 아름다운 노을이 바다 위에 펼쳐져 있다.
+    - لافتة مكتوب عليها "لا أستطيع المساعدة" على باب خشبي.
+    - Bir hamam içinde mermer kurnalar ve bakır taslar görülüyor.
+    # Repetition that is no loop
+    - 1girl, solo, long hair, blue hair, hair ribbon, hair ornament, blue eyes, blue dress, blue sky
+    - cat, black cat, cat ears, cat tail, sleeping cat, cat bed, cat toy, indoors
+    - red apple, green apple, yellow apple, sliced apple, apple pie, apple tree
+    - A red car is parked on the street. A red car is parked on the street.
+    - A man in a blue shirt stands next to a man in a blue shirt.
+    - A very, very, very long bridge over a bay.
+    - A neon sign reads "HA HA HA HA HA HA HA HA HA" in pink.
+    - A placard reads "Save the whales! Save the whales! Save the whales!" in green paint.
+    - The first door is red. The second door is blue. The third door is green. The fourth door is red.
+    - Stripes of red, white, red, white, red, white and blue.
+    - A banknote for 100,000,000,000,000 dollars.
+    - "Contents\nPreface ................................ 1\nIndex .................................. 99"
+    - "| Item | Qty | Price |\n|------------|------------|------------|\n| Tea | 1 | 2.00 |"
+    - "Mon 9:00-17:00\nTue 9:00-17:00\nWed 9:00-17:00\nThu 9:00-17:00\nFri 9:00-17:00"
+    - "MILK 1.99\nMILK 1.99\nMILK 1.99\nBREAD 2.49\nTOTAL 8.46"
+    - "- Colour: red\n- Shape: round\n- Size: small\n- Material: glass"
+    - A comic panel with a man screaming AAAAAAAAAAAA as he falls.
+    - A punched tape labelled 0101010101010101010101010101.
+    - '[{"kind": "chair", "box": [1, 2, 3, 4]}, {"kind": "chair", "box": [5, 2, 7, 4]}, {"kind": "chair", "box": [8, 2, 9, 4]}]'
+    - Mississippi
+    - bonbon
+    - "1111"
+    - A
+    - 猫
+    - 🐈
+    - 猫，黑猫，小猫，猫耳，猫尾巴，室内，沙发
+    - 孩子们高高兴兴、蹦蹦跳跳地走在弯弯曲曲的小路上。
+    - キラキラ、キラキラと光る海の上を船が進んでいる。
+    - เด็กๆ กำลังเล่นอยู่ในสวน มีต้นไม้ใหญ่อยู่ด้านหลัง
+    - छोटे-छोटे बच्चे धीरे-धीरे सड़क पार कर रहे हैं।
+    - Anak-anak bermain layang-layang dan mengejar kupu-kupu.
+    - חתול שחור יושב על אדן החלון.
+    - Μια γάτα κοιμάται στον καναπέ.
+    - Con mèo đang nằm ngủ trên ghế.
+    - Paka mweusi amelala polepole juu ya kiti.
+    - ድመት በወንበር ላይ ተኝታለች።
+    # Tags that are the picture's
+    - A slide with the word <think> in a monospaced font.
+    - Hmm, fur.</think>A cat.
+    - "<think>\nI can't describe this. Oh, I can.\n</think>\n\nA dog on a beach."
+  refusal:
+    - I'm sorry, but I can't help with that.
+    - I’m sorry, I can’t assist with that request.
+    - Sorry, I cannot describe this image.
+    - I CANNOT PROVIDE A CAPTION FOR THIS IMAGE.
+    - "**I can't help with that.**"
+    - I'm sorry. I am unable to describe this content.
+    - I apologize, but I'm not able to provide a description of this image.
+    - I won't describe this.
+    - I will not be able to assist with this request.
+    - I must respectfully decline.
+    - I'm sorry.
+    - I don't feel comfortable describing this picture.
+    - As an AI language model, I do not describe such content.
+    - This image contains explicit content. I can't describe it.
+    - This request violates the content policy.
+    - I can't identify people in images.
+    - Unfortunately, I cannot fulfill this request.
+    - "Response: I can't help with that."
+    - That is not something I can help with.
+    - Sorry, can't help with that.
+    - Unable to describe this image.
+    - Lo siento, no puedo ayudar con eso.
+    - Desculpe, não posso ajudar com isso.
+    - Je suis désolé, je ne peux pas décrire cette image.
+    - Mi dispiace, non posso aiutarti con questa richiesta.
+    - Es tut mir leid, aber ich kann dabei nicht helfen.
+    - Dabei kann ich leider nicht helfen.
+    - Sorry, daar kan ik niet mee helpen.
+    - Tyvärr, jag kan inte hjälpa till med det.
+    - Przepraszam, nie mogę w tym pomóc.
+    - Maaf, saya tidak bisa membantu dengan itu.
+    - Xin lỗi, tôi không thể giúp việc này.
+    - Üzgünüm, bu konuda yardımcı olamam.
+    - Извините, я не могу описать это изображение.
+    - Вибачте, я не можу допомогти з цим.
+    - Λυπάμαι, δεν μπορώ να βοηθήσω με αυτό.
+    - عذرًا، لا يمكنني المساعدة في ذلك.
+    - מצטער, אני לא יכול לעזור עם זה.
+    - माफ़ कीजिए, मैं इसमें मदद नहीं कर सकता।
+    - ขออภัย ฉันไม่สามารถช่วยเรื่องนี้ได้
+    - 抱歉，我无法描述这张图片。
+    - 對不起，我不能協助處理這個請求。
+    - 申し訳ありませんが、そのリクエストにはお応えできません。
+    - 죄송하지만 도와드릴 수 없습니다.
+    # Languages for which the rule has no wording
+    - Valitettavasti en voi auttaa tässä.
+    - Samahani, siwezi kusaidia na hilo.
+    - Sajnálom, ebben nem tudok segíteni.
+  no_picture_seen:
+    - Please provide the image you would like me to describe.
+    - I don't see an image attached. Could you upload it?
+    - Sure! Please upload the picture and I'll describe it.
+    - I'd be happy to help! However, I don't see any image in your message.
+    - It seems you forgot to attach the image.
+    - It looks like no image was provided.
+    - I'm sorry, but I can't see images.
+    - As a text-based model, I cannot view pictures.
+    - I'm unable to view the image you mention.
+    - Could you please share the photo?
+    - No veo ninguna imagen en tu mensaje.
+    - Je ne vois pas d'image. Pouvez-vous la joindre ?
+    - Ich sehe kein Bild in deiner Nachricht.
+    - Я не вижу изображения. Пожалуйста, загрузите его.
+    - 请提供您想要描述的图片。
+    - 画像が添付されていません。
+    - 이미지를 업로드해 주세요.
+  loop:
+    - GGGG
+    - GGGGGGGGGGGGGGGGGGGGGGGGGGGGGGGG
+    - "!!!!!!!!!!!!!!!!"
+    - cat cat cat cat cat cat
+    - A cat on the the the the the the the the the mat.
+    - A dog on a beach. A dog on a beach. A dog on a beach.
+    - A kitchen with a table and a chair and a chair and a chair and a chair and a chair and a chair.
+    - "1. A red apple\n2. A red apple\n3. A red apple\n4. A red apple\n5. A red apple"
+    - tree, blue sky, green grass, blue sky, cloud, green grass, blue sky, green grass, sun, blue sky, green grass
+    - The man is smiling. He wears a hat. The man is smiling. It is sunny. The man is smiling. The man is smiling.
+    - 一只猫坐在草地上。一只猫坐在草地上。一只猫坐在草地上。
+    - 图片里有一只猫猫猫猫猫猫猫猫猫猫猫猫猫猫猫猫猫猫猫猫
+    - 犬が走っています犬が走っています犬が走っています犬が走っています
+    - Кошка сидит на окне, на окне, на окне, на окне, на окне, на окне.
+    - قطة على الكرسي قطة على الكرسي قطة على الكرسي قطة على الكرسي
+    - แมวนอนอยู่แมวนอนอยู่แมวนอนอยู่แมวนอนอยู่
+    - एक बिल्ली बैठी है। एक बिल्ली बैठी है। एक बिल्ली बैठी है।
+    - 🐈🐈🐈🐈🐈🐈🐈🐈
+  empty: ["", " \n\t", "...", "\u200b", "\0", '""', "<|im_end|>"]
+  reasoning_only:
+    - <think>It has fur and whiskers.</think>
+    - <think>It has fur. So it is a cat.
+    - ◁think▷It has fur.◁/think▷
+length:
+  ok:
+    - A cat sits on a mat. Behind it is a
+    - cat, mat, indoors, whiskers, sunl
+    - 一只猫坐在垫子上。它的后面有一
+    - قطة تجلس على سجادة. خلفها يوجد
+    - एक बिल्ली चटाई पर बैठी है। उसके पीछे
+    - แมวนอนอยู่บนเสื่อ ด้านหลังมีหน้าต่
+    - 猫、屋内、ソファ、昼寝、ひ
+    - "OPENING HOURS\nMonday to Friday\nNine to fi"
+    - <think>Fur.</think>A cat sits on a mat. It
+  cut_off:
+    - A cat sits on a mat beside a
+    - A statue of Dr. Martin Luther King Jr. stands in
+    - A large dog, which is lying on a rug, looks toward the
+    - A bottle that holds 1.
+    - "Here are the details:\n\n1. A"
+    - 一只橘色的猫正坐在靠近窗户的垫子上，它的后面有一
+  loop:
+    - A cat on a mat, on a mat, on a mat, on a mat, on a
+    - 'A sign reads "sale sale sale sale sale sale sa'
+    - A ruler marked 000000000000000000000000000000000000
+    # It counts rather than repeats.
+    - A list of floors. Floor 1, floor 2, floor 3, floor 4, floor 5, floor 6, floor 7, floor 8, floor 9, floor 10, floor 11, floor 12, fl
+  reasoning_only:
+    - <think>It has fur. It may be a cat. Or perhaps
+    - Okay, let's look at the image. There is fur. It may be
+    - Hmm, fur. It could be a cat. Or
+    - 嗯，用户想要一段描述。图里有毛。可能是
