@@ -46,6 +46,9 @@ def discover(settings: SourceSettings, ignore: Sequence[str]) -> Found:
     walk = Walk(ignore)
     if PATTERN.search(rest) and not (tree.local and os.path.exists(location)):
         found = _matching(tree, folder, Pattern(posixpath.join(folder, rest)), walk)
+    elif is_url(root) and not (revision or is_web(root) or names.suffix(rest)):
+        # A key that is only allowed this prefix may be refused a look at the name itself.
+        found = _everything(open_tree(location, settings.picture_root), "", walk)
     elif rest and (file := tree.stat(posixpath.join(folder, rest))):
         found = Found(tree, [file])
     elif revision:

@@ -12,9 +12,8 @@ from caption_assets.sources.tables import TABLE_FORMATS
 from caption_assets.sources.tars import TAR
 
 FORMATS = (TAR, *TABLE_FORMATS)
-_BINARY_TABLES = (".parquet", ".parq", ".pq", ".arrow", ".feather")
-_BOOKKEEPING = ("_stats.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json")
-_FEW_PICTURES = 3
+_BINARY_TABLES = (".parquet", ".pq", ".arrow")
+FEW_PICTURES = 3
 
 
 def format_of(path: str) -> Format | None:
@@ -29,7 +28,7 @@ def is_data(path: str) -> bool:
 def _rank(path: str) -> int | None:
     """Where several kinds of file lie together, the higher ranks describe the lowest."""
     format, lower = format_of(path), path.lower()
-    if format is None or names.is_paperwork(path) or lower.endswith(_BOOKKEEPING):
+    if format is None or (lower.endswith(".txt") and names.is_paperwork(path)):
         return None
     if format is TAR:
         return 0
@@ -37,7 +36,7 @@ def _rank(path: str) -> int | None:
         return 3
     if lower.endswith(_BINARY_TABLES):
         return 1
-    return 4 if lower.removesuffix(".gz").endswith((".txt", ".json")) else 2
+    return 4 if lower.endswith((".txt", ".txt.gz")) else 2
 
 
 def shard_files(
@@ -54,7 +53,7 @@ def shard_files(
     if len(files) == 1 and not found.whole:
         return files if format_of(files[0].path) else []
     pictures = [file for file in files if names.is_picture(file.path)]
-    ranks = {file: _rank(file.path) for file in _less_bookkeeping(without_sidecars(files))}
+    ranks = {file: _rank(file.path) for file in _less_caches(without_sidecars(files))}
     ranked = {file: rank for file, rank in ranks.items() if rank is not None}
     if not ranked:
         return []
@@ -72,7 +71,7 @@ def shard_files(
     return chosen
 
 
-def _less_bookkeeping(files: list[SourceFile]) -> list[SourceFile]:
+def _less_caches(files: list[SourceFile]) -> list[SourceFile]:
     """`datasets` leaves the results of `map` beside the files that `save_to_disk` wrote."""
     return [
         file
@@ -98,7 +97,7 @@ def _pictures_win(
         return True
     weight, other_weight = (sum(file.size for file in group) for group in (pictures, others))
     # A few pictures beside the data are its illustrations.
-    if len(pictures) <= max(_FEW_PICTURES, len(others)) or weight * 100 < other_weight:
+    if len(pictures) <= max(FEW_PICTURES, len(others)) or weight * 100 < other_weight:
         return False
     if rank == 1 or weight > other_weight:
         return True

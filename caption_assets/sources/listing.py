@@ -34,7 +34,7 @@ def list_source(
     known = earlier.keys() | batches.paths()
     settling = Settling(settle_seconds, notify, frozenset(found.broken_links))
 
-    files = choose_split(found, settings, kinds.is_data, known, notify)
+    files = choose_split(found, settings, known, notify)
     if chosen := kinds.shard_files(found, files, settings, known, notify):
         context = Context(found.tree, settings, blobs)
         shards, columns = _file_shards(context, chosen, earlier, previous.columns, settling)

@@ -13,6 +13,7 @@ from caption_assets.settings.source import SourceSettings
 from caption_assets.sources import names
 from caption_assets.sources.discovery import Found
 from caption_assets.sources.formats import SourceFile
+from caption_assets.sources.kinds import FEW_PICTURES, is_data
 from caption_assets.sources.patterns import Pattern
 
 Choices = dict[str, list[SourceFile]]
@@ -42,7 +43,6 @@ class _Config(msgspec.Struct):
 def choose_split(
     found: Found,
     settings: SourceSettings,
-    is_data: Callable[[str], bool],
     known: Collection[str],
     notify: Callable[[str], None],
 ) -> list[SourceFile]:
@@ -54,17 +54,26 @@ def choose_split(
     configs = {str(config.config_name): config for config in _card(found)}
     if configs:
         config = configs[_choose_subset(configs, files, settings, known, notify)]
-        splits = _splits_of(config, files, is_data)
+        splits = _splits_of(config, files)
     else:
         files = _subset_folder(files, settings)
-        splits = _by_top_folder(files) if saved_dict else _by_name(files, is_data)
-    # Files that no split claims show that the names were never meant as splits.
+        splits = _by_top_folder(files) if saved_dict else _by_name(files)
+    if "" in splits and (settings.split or _are_teasers(splits[""])):
+        left = names.some([file.path for file in splits.pop("") if is_data(file.path)])
+        notify(f"Not reading {left}: no split holds them.")
+    # Data that no split claims shows that the names were never meant as splits.
     if not settings.split and (len(splits) < 2 or "" in splits):
         chosen = {file for group in splits.values() for file in group}
-        return [file for file in files if file in chosen] if configs else files
-    splits.pop("", None)
+        return [file for file in files if file in chosen]
     asked = settings.split or _read_before(splits, known)
     return splits[_pick("split", asked, splits, settings.location)]
+
+
+def _are_teasers(files: list[SourceFile]) -> bool:
+    pictures = [file for file in files if names.is_picture(file.path)]
+    return 0 < len(pictures) <= FEW_PICTURES and not any(
+        is_data(file.path) for file in files if file not in pictures
+    )
 
 
 def _card(found: Found) -> list[_Config]:
@@ -99,7 +108,7 @@ def _choose_subset(
         return name
     read = [file for file in files if file.path in known]
     held = {
-        name: [file for group in _splits_of(config, read, bool).values() for file in group]
+        name: [file for group in _splits_of(config, read).values() for file in group]
         for name, config in configs.items()
     }
     return _pick("subset", _read_before(held, known), configs, settings.location)
@@ -112,7 +121,7 @@ def _subset_folder(files: list[SourceFile], settings: SourceSettings) -> list[So
     return folders[_pick("subset", settings.subset, folders, settings.location)]
 
 
-def _splits_of(config: _Config, files: list[SourceFile], is_data: Callable[[str], bool]) -> Choices:
+def _splits_of(config: _Config, files: list[SourceFile]) -> Choices:
     def matching(texts: str | list[str]) -> list[SourceFile]:
         texts = [texts] if isinstance(texts, str) else texts
         paths = (f"{config.data_dir}/{text}".split("/") for text in texts)
@@ -123,7 +132,7 @@ def _splits_of(config: _Config, files: list[SourceFile], is_data: Callable[[str]
     if named := [item for item in listed if isinstance(item, _SplitFiles)]:
         return {item.split: matching(item.path) for item in named}
     own = matching([item for item in listed if isinstance(item, str)])
-    return _by_name(own, is_data) if config.data_files == "**" else {"train": own}
+    return _by_name(own) if config.data_files == "**" else {"train": own}
 
 
 def _by_top_folder(files: list[SourceFile]) -> Choices:
@@ -134,23 +143,19 @@ def _by_top_folder(files: list[SourceFile]) -> Choices:
     return dict(folders)
 
 
-def _by_name(files: list[SourceFile], is_data: Callable[[str], bool]) -> Choices:
+def _by_name(files: list[SourceFile]) -> Choices:
     """Files in no split go under the empty name. With no splits at all, everything is `train`."""
     splits = defaultdict(list)
     for file in files:
-        if is_data(file.path):
-            splits[_split_in(file.path)].append(file)
-    if set(splits) <= {""}:
-        return {"train": files}
-    # A teaser picture at the top of a repo is no evidence against its splits.
-    if all("/" not in file.path and names.is_picture(file.path) for file in splits[""]):
-        del splits[""]
-    return dict(splits)
+        splits[_split_in(file.path)].append(file)
+    held = {name: own for name, own in splits.items() if any(is_data(f.path) for f in own)}
+    return {"train": files} if set(held) <= {""} else held
 
 
 def _split_in(path: str) -> str:
-    # A picture's own name, such as test_1.jpg, says nothing about splits.
-    named = path.rpartition("/")[0] if names.is_picture(path) else path
+    # The name of a picture or its sidecar, such as test_1.jpg, says nothing about splits.
+    own_name = names.is_picture(path) or names.suffix(path) in names.SIDECAR_SUFFIXES
+    named = path.rpartition("/")[0] if own_name else path
     if (sharded := _SHARDED.search(named)) and sharded[1] not in ("data", "part", "shard"):
         return sharded[1]
     words = re.split(r"[-._ 0-9/]+", named.lower())

@@ -25,7 +25,7 @@ class TarReader:
         compressed = shard.details["compressed"]
         self._gap = 0 if context.tree.local or compressed else _REMOTE_GAP
         with reporting_damage(self._path):
-            buffer_size = _BATCH_BYTES if compressed else 16
+            buffer_size = _BATCH_BYTES if compressed else 0
             self._stream = TarStream(lambda: context.tree.open(file), buffer_size)
 
     def read(self, rows: Sequence[int], *, pictures: bool = True) -> Iterator[Row]:

@@ -86,13 +86,13 @@ def _dotted_names(key: str, members: list[Member]) -> list[Group]:
 def make_samples(groups: list[Group], columns: Sequence[str]) -> list[Sample]:
     """A group with no picture is a failed row if it looks like the rest, and otherwise no row."""
     usual = {m.suffix for _, members in groups if pictures_in(members) for m in members}
-    samples = [
-        _sample(key, members, columns)
-        for key, members in groups
-        if pictures_in(members)
-        or (not names.is_paperwork(key) and any(member.suffix in usual for member in members))
-    ]
-    return sorted(samples, key=lambda s: min((m.offset for m in s.pictures or s.texts), default=0))
+    placed = []
+    for key, members in groups:
+        pictures = pictures_in(members)
+        if pictures or (not names.is_paperwork(key) and any(m.suffix in usual for m in members)):
+            sample = _sample(key, members, columns)
+            placed.append((min(m.offset for m in sample.pictures or pictures or members), sample))
+    return [sample for _, sample in sorted(placed, key=lambda pair: pair[0])]
 
 
 def pictures_in(members: list[Member]) -> list[Member]:

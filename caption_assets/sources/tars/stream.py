@@ -31,7 +31,10 @@ _CODECS: dict[bytes, Callable[[Any], Any]] = {
 
 
 class TarStream:
-    """Seeking back in a compressed one starts it again, so callers keep to rising offsets."""
+    """Seeking back in a compressed one starts it again, so callers keep to rising offsets.
+
+    A `buffer_size` of 0 is for a tar known to be plain, and fetches exactly what is read.
+    """
 
     def __init__(self, open_file: Callable[[], BinaryIO], buffer_size: int) -> None:
         self._open_file, self._buffer_size = open_file, buffer_size
@@ -40,8 +43,8 @@ class TarStream:
 
     def _start(self) -> None:
         raw: Any = self._open_file()
-        self._file = io.BufferedReader(raw, self._buffer_size)
-        head = self._file.peek(10)[:10]
+        self._file: Any = io.BufferedReader(raw, self._buffer_size) if self._buffer_size else raw
+        head = self._file.peek(10) if self._buffer_size else b""
         codec = next((codec for magic, codec in _CODECS.items() if head.startswith(magic)), None)
         self.compressed = codec is not None
         self._stream = codec(self._file) if codec else self._file
