@@ -166,7 +166,7 @@ class _Fitter:
         node = _mapped(node, self.fitted)
         if node["class"] == "CONJUNCTION" and not self._strict:
             return _mapped(node, self.condition)
-        kind = node.get("function_name", node["type"]).removeprefix("OPERATOR_")
+        kind = str(node.get("function_name", node["type"])).removeprefix("OPERATOR_")
         if kind.startswith("COMPARE_") or kind in ("COALESCE", "least", "greatest", "nullif"):
             node = self._alike(node, kind)
         for attempt in self._attempts(node):
@@ -320,7 +320,7 @@ def _shape(value: Any, *, nested: bool = False) -> Hashable:
         return tuple((name, _shape(item, nested=True)) for name, item in value.items()) or None
     if isinstance(value, int) and abs(value) >> 63:
         return _NUMERIC_TEXT
-    return None if value is None else type(value)
+    return None if value is None else type(value).__name__
 
 
 def _typed(value: Any) -> Any:

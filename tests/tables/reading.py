@@ -15,15 +15,14 @@ from caption_assets.sources.tables import TABLE_FORMATS
 class Table:
     """It is its own Tree and Blobs."""
 
-    def __init__(self, path, *, local=True, count=True, **settings):
+    def __init__(self, path, **settings):
         self.path = Path(path)
-        self.local = local
         self.fetched = 0
         self.blobs = {}
         self.file = SourceFile(self.path.name, self.path.stat().st_size, "1")
         self.context = Context(self, SourceSettings(location=str(path), **settings), self)
         self.format = next(f for f in TABLE_FORMATS if self.path.name.lower().endswith(f.suffixes))
-        self.survey = self.format.survey(self.context, self.file, count)
+        self.survey = self.format.survey(self.context, self.file, True)
 
     def reader(self):
         shard = Shard(
@@ -56,6 +55,11 @@ class Table:
                 data = super().read(size)
                 table.fetched += len(data)
                 return data
+
+            def readinto(self, buffer):
+                size = super().readinto(buffer)
+                table.fetched += size
+                return size
 
         return Counted(self.path.read_bytes())
 

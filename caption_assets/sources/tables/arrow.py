@@ -98,7 +98,7 @@ def _messages(stream: BinaryIO, size: int) -> Iterator[_Message]:
 
 
 def _sizes(header: bytes) -> tuple[int, int | None]:
-    """The body's length and a batch's rows, from the FlatBuffer that Arrow's Message.fbs defines."""
+    """The body's length and a batch's rows, from a FlatBuffer of Arrow's Message.fbs."""
 
     def number(code: str, at: int | None) -> int:
         return 0 if at is None else int(struct.unpack_from(f"<{code}", header, at)[0])

@@ -113,7 +113,7 @@ def _named(context: Context, file: SourceFile, columns: Sequence[Column]) -> dic
         pictures[column.name] = (_text_role(column) or "path") if is_text else "bytes"
     for name in context.settings.url_columns:
         column = _look_up(name, "--url-column", file, columns)
-        if column.holds == "pictures":
+        if column.holds != "text" and any(map(_is_picture, column.sample())):
             raise SourceError(
                 f"Column {column.name!r} of {file.path} holds pictures, not URLs. "
                 f"Pass --image-column {_typed(column.name)}."

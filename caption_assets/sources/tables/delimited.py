@@ -27,11 +27,9 @@ def records(lines: Iterator[Line], delimiter: str, width: int) -> Iterator[Line]
     filler = f' \t\n\xa0"{delimiter}' + (",;" if delimiter == NO_DELIMITER else "")
     while line := ahead.popleft() if ahead else next(lines, None):
         offset, text = line
-        if text is None:
-            yield line
-        elif text.strip(filler):
-            if '"' in text and delimiter != NO_DELIMITER and _parse(text, delimiter)[1]:
-                text = _joined(text, ahead, lines, delimiter, width)
+        if text and '"' in text and delimiter != NO_DELIMITER and _parse(text, delimiter)[1]:
+            text = _joined(text, ahead, lines, delimiter, width)
+        if text is None or text.strip(filler):
             yield offset, text
 
 

@@ -7,6 +7,7 @@ from itertools import takewhile
 
 import msgspec
 
+from caption_assets.errors import SourceError
 from caption_assets.sources.tables.columns import URL, names_pictures, role_of_text
 from caption_assets.sources.tables.delimited import (
     NO_DELIMITER,
@@ -43,6 +44,11 @@ def find_layout(file: TextFile, named: Sequence[str] = ()) -> Layout:
     if head and head[0][1] is None:
         raise too_long(file.name)
     if re.search(r"\.(jsonl|ndjson)(\.gz)?$", file.name.lower()):
+        if texts and texts[0].lstrip().startswith("["):
+            raise SourceError(
+                f"{file.name} holds a JSON array, not one object on each line. "
+                "Convert it, such as with jq -c '.[]'."
+            )
         return Layout(ending, None, [], 0)
     if not texts:
         return Layout(ending, NO_DELIMITER, [], None)
@@ -70,19 +76,25 @@ def _head(lines: Iterator[Line]) -> Iterator[Line]:
 
 def _lone(texts: list[str], delimiter: str) -> str:
     """One column needs its delimiter only if a spreadsheet has padded the rows with it."""
-    return delimiter if any(text.endswith(delimiter) for text in texts) else NO_DELIMITER
+    padded = any(text.rstrip('" ').endswith(delimiter) for text in texts)
+    return delimiter if padded or delimiter == "\t" else NO_DELIMITER
 
 
 def _delimiter(texts: list[str], *, is_csv: bool) -> str:
-    if 2 * sum("\t" in text.strip() for text in texts) > len(texts):
+    if 2 * sum("\t" in text for text in texts) > len(texts):
         return "\t"
-    scores = {d: _score([split(text, d) for text in texts], is_csv) for d in _DELIMITERS}
+    scores = {d: _score(texts, d, is_csv) for d in _DELIMITERS}
     best = max(scores, key=scores.__getitem__)
-    return best if any(scores[best]) else NO_DELIMITER
+    if any(scores[best]):
+        return best
+    # No URL holds a tab, so even one sets a caption apart.
+    return "\t" if any("\t" in text for text in texts) else NO_DELIMITER
 
 
-def _score(rows: list[Cells], is_csv: bool) -> tuple[bool, int]:
+def _score(texts: list[str], delimiter: str, is_csv: bool) -> tuple[bool, int]:
     """Whether a header bears the delimiter out, and how cleanly it sets the pictures apart."""
+    texts = [text or "" for _, text in _records(list(enumerate(texts)), delimiter)]
+    rows = [split(text, delimiter) for text in texts]
     above = list(takewhile(lambda cells: not references(cells), rows))
     data = [cells for cells in rows if references(cells)]
     if not data:
@@ -92,8 +104,10 @@ def _score(rows: list[Cells], is_csv: bool) -> tuple[bool, int]:
     headed = any(
         len(cells) > 1
         and any(map(names_pictures, cells))
+        # A comma and a space more likely belong to a title.
+        and ", " not in text
         and (len(cells) == width or len(cells) in map(len, apart))
-        for cells in above
+        for cells, text in zip(above, texts, strict=False)
     )
     if not headed and 2 * len(apart) <= len(data):
         return False, 0
@@ -113,11 +127,16 @@ def _cuts_a_url(cells: Cells, is_csv: bool) -> bool:
     return not is_csv or "?" in first or "/" in rest or role_of_text(rest) == "path"
 
 
+def _records(head: list[Line], delimiter: str) -> list[Line]:
+    """The width is not known yet, so the widest line's stands in for it."""
+    widest = max((len(split(text, delimiter)) for _, text in head if text), default=1)
+    return list(records(iter(head), delimiter, widest))
+
+
 def _columns(head: list[Line], delimiter: str, named: set[str]) -> tuple[Cells, int | None]:
-    plain = [split(text, delimiter) for _, text in head if text]
-    width = _commonest([len(cells) for cells in plain if references(cells)] or map(len, plain))
-    found = list(records(iter(head), delimiter, max(map(len, plain), default=1)))
+    found = _records(head, delimiter)
     rows = [split(text or "", delimiter) for _, text in found]
+    width = _commonest([len(cells) for cells in rows if references(cells)] or map(len, rows))
     pictured = _commonest((n for cells in rows for n in sorted(references(cells))), default=-1)
     above = list(takewhile(lambda cells: pictured not in references(cells), rows))
     header = _header(above, width, pictured, named)
@@ -145,7 +164,10 @@ def _header(above: list[Cells], width: int, pictured: int, named: set[str]) -> i
             return is_named(cells[0]) or cells[0].isidentifier()
         if len(cells) <= max(pictured, 1):
             return False
-        return is_named(cells[pictured]) or bool(_NAME.fullmatch(cells[pictured]))
+        is_title = used_width(cells) == 1
+        return is_named(cells[pictured]) or (
+            not is_title and bool(_NAME.fullmatch(cells[pictured]))
+        )
 
     def merit(number: int) -> tuple[bool, int, int]:
         cells = above[number]

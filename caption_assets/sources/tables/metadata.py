@@ -2,6 +2,7 @@
 
 import logging
 import posixpath
+import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -15,7 +16,7 @@ from caption_assets.sources.tables.records import cells_in, records_from
 from caption_assets.sources.tables.rows import json_value
 
 _log = logging.getLogger(__name__)
-_NAMES = ("filename", "filenames")
+_ONE_OF_SEVERAL = re.compile(r"[_ ]file[_ ]names?\s*$", re.IGNORECASE)
 
 
 def read_metadata_file(stream: BinaryIO, name: str) -> Iterator[tuple[list[str], dict[str, Any]]]:
@@ -50,12 +51,11 @@ def read_metadata_file(stream: BinaryIO, name: str) -> Iterator[tuple[list[str],
 
 
 def _naming_columns(cells: dict[str, Any]) -> list[str]:
-    """Beside `file_name`, a column such as `original_file_name` is only a note."""
-    exact = [column for column in cells if plain_name(column) in _NAMES]
-    spelt_as_datasets = [
-        column for column in cells if column.strip().lower().endswith(("file_name", "file_names"))
+    return [
+        column
+        for column in cells
+        if plain_name(column) in ("filename", "filenames") or _ONE_OF_SEVERAL.search(column)
     ]
-    return exact or spelt_as_datasets or [c for c in cells if plain_name(c).endswith(_NAMES)]
 
 
 def _path(value: Any) -> str:

@@ -12,6 +12,7 @@ from caption_assets.sources.tables.layout import Layout
 from caption_assets.sources.tables.lines import Line, TextFile, is_utf8
 
 MAX_NESTING = 100
+_NO_JSON = re.compile(r"\s*(\Z|//|#)")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -21,7 +22,7 @@ def records_from(file: TextFile, layout: Layout, offset: int | None) -> Iterator
         return iter(())
     found = file.lines(offset, layout.ending)
     if layout.delimiter is None:
-        return (line for line in found if line[1] is None or line[1].strip())
+        return (line for line in found if line[1] is None or not _NO_JSON.match(line[1]))
     if layout.delimiter == delimited.NO_DELIMITER:
         found = (line for line in found if not _is_comment(line[1]))
     return delimited.records(found, layout.delimiter, len(layout.names))

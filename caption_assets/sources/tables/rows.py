@@ -58,9 +58,8 @@ class RowMaker:
     def _pictures(self, cells: dict[str, Any]) -> list[Picture]:
         pictures: list[Picture] = []
         for name, role in self._choice.pictures.items():
-            values = filled([cells.get(name)])
-            if not values:
-                raise _no_picture(name)
+            cell = cells.get(name)
+            values = cell if isinstance(cell, list) and cell else [cell]
             pictures += [self._picture(name, role, value) for value in values]
         if self._choice.sha256 and len(pictures) == 1 and isinstance(pictures[0], Link):
             digest = str(cells.get(self._choice.sha256)).strip().lower()
@@ -71,9 +70,9 @@ class RowMaker:
     def _picture(self, name: str, role: Role, value: Any) -> Picture:
         if isinstance(value, dict):
             value = value.get("bytes") or value.get("path")
-        if isinstance(value, bytes) and role == "url":
+        if isinstance(value, bytes) and (role == "url" or value.startswith((b"http:", b"https:"))):
             value = value.decode(errors="replace")
-        if isinstance(value, bytes):
+        if isinstance(value, bytes) and value:
             return value
         if not isinstance(value, str) or not (text := value.strip()):
             raise _no_picture(name)
