@@ -37,3 +37,7 @@ class RowError(CaptionAssetsError):
         self.reason = reason
         self.detail = detail
         self.permanent = permanent
+
+
+class Incomplete(CaptionAssetsError):
+    """A run did all that it could, and rows are still missing."""

@@ -32,7 +32,9 @@ def account(revision: Revision, chunks: Iterable[Chunk] | None = None) -> dict[C
     """The tally of each chunk (by default, of all), in the order given."""
     listed = _listed(revision, chunks)
     cache = _TallyCache(revision)
-    tallies = {chunk: cache.get(chunk, files) if files else _tally(chunk) for chunk, files in listed}
+    tallies = {
+        chunk: cache.get(chunk, files) if files else _tally(chunk) for chunk, files in listed
+    }
     stale = [(chunk, files) for chunk, files in listed if tallies[chunk] is None]
     for batch in _batches(stale):
         counted = count([chunk for chunk, _ in batch], _tables(revision, batch, _COUNTED))

@@ -39,8 +39,6 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     chunk_size: int
     prunes: int = 0
     """Counts prunes, so that every host drops the reuse index that it built before one."""
-    source_version: str | None = None
-    """What the revision sensor compares the source with."""
     listing: Listing
     places: dict[str, Place]
     """By shard id."""

@@ -174,7 +174,8 @@ class ReuseIndex:
         links = [
             (reuse_key(*urls), encode(known.pictures))
             for known in batch
-            if (urls := [p.url for p in known.pictures if p.url]) and len(urls) == len(known.pictures)
+            if (urls := [p.url for p in known.pictures if p.url])
+            and len(urls) == len(known.pictures)
         ]
         with self._explained(), self._writing, self._writer as db:
             _insert_many(db, "INSERT OR IGNORE INTO outputs", outputs)

@@ -27,6 +27,8 @@ class Storage(ABC):
 
     commit_seconds: float
     """How often a chunk in progress commits a part."""
+    poll_seconds: float
+    """How often a waiting run looks at others' claims."""
     threads: int
     """How many files are worth reading at once."""
 
@@ -61,9 +63,7 @@ class Storage(ABC):
     def delete_folder(self, folder: str) -> None: ...
 
     @contextmanager
-    def _explained(
-        self, verb: str, path: str, faults: type[Exception] = OSError
-    ) -> Iterator[None]:
+    def _explained(self, verb: str, path: str, faults: type[Exception] = OSError) -> Iterator[None]:
         try:
             yield
         except faults as error:
@@ -86,6 +86,7 @@ _REMEDIES: dict[int | None, str] = {
 
 class LocalStorage(Storage):
     commit_seconds = 2
+    poll_seconds = 0.5
     threads = 2
 
     def files(self, folder: str, keep: Callable[[str], object] = bool) -> list[Entry]:
@@ -168,6 +169,7 @@ class ObjectStorage(Storage):
     """Any fsspec URL. Each back end has its own exception types, hence the wide nets."""
 
     commit_seconds = 30
+    poll_seconds = 3
     threads = 16
 
     def __init__(self, root: str) -> None:

@@ -20,9 +20,17 @@ class Tally(msgspec.Struct, frozen=True, kw_only=True):
     """Why rows that were tried are still missing."""
     flags: dict[str, int] = {}
 
+    def describe_missing(self) -> str:
+        causes = f" ({listed(self.retryable)})" if self.retryable else ""
+        return f"{self.missing:,} of {self.total:,} rows are missing{causes}."
+
+
+def listed(counts: dict[str, int]) -> str:
+    return ", ".join(f"{name}: {count:,}" for name, count in counts.items())
+
 
 def add_up(tallies: Iterable[Tally]) -> Tally:
-    listed = list(tallies)
+    parts = list(tallies)
 
     def merged(counts: Iterable[dict[str, int]]) -> dict[str, int]:
         counter: Counter[str] = Counter()
@@ -31,12 +39,12 @@ def add_up(tallies: Iterable[Tally]) -> Tally:
         return dict(counter.most_common())
 
     return Tally(
-        total=sum(tally.total for tally in listed),
-        captioned=sum(tally.captioned for tally in listed),
-        failed=sum(tally.failed for tally in listed),
-        skipped=sum(tally.skipped for tally in listed),
-        missing=sum(tally.missing for tally in listed),
-        reasons=merged(tally.reasons for tally in listed),
-        retryable=merged(tally.retryable for tally in listed),
-        flags=merged(tally.flags for tally in listed),
+        total=sum(tally.total for tally in parts),
+        captioned=sum(tally.captioned for tally in parts),
+        failed=sum(tally.failed for tally in parts),
+        skipped=sum(tally.skipped for tally in parts),
+        missing=sum(tally.missing for tally in parts),
+        reasons=merged(tally.reasons for tally in parts),
+        retryable=merged(tally.retryable for tally in parts),
+        flags=merged(tally.flags for tally in parts),
     )

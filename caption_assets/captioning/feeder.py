@@ -1,0 +1,132 @@
+"""Which rows to caption next: claim a chunk, find what it lacks, and read those rows."""
+
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from caption_assets.captioning.options import Options
+from caption_assets.captioning.rows import NEXT_STAGE
+from caption_assets.engines.base import Notify
+from caption_assets.sources.base import Row, ShardReader
+from caption_assets.store.chunks import Chunk
+from caption_assets.store.claims import Claims
+from caption_assets.store.records import Record
+from caption_assets.store.revision import Revision
+
+_BATCH_ROWS = 32
+_BATCH_BYTES = 8 << 20
+
+
+@dataclass(eq=False)
+class Task:
+    """A claimed chunk."""
+
+    chunk: Chunk
+    left: int
+    """Rows that this run means to do and has not yet."""
+    had_records: bool
+    priors: dict[int, Record]
+    """Earlier records of the rows to do."""
+    started: float = field(default_factory=time.monotonic)
+    done: int = 0
+    uncommitted: list[Record] = field(default_factory=list)
+
+
+class Feeder:
+    """Everything here blocks, and belongs in one thread."""
+
+    def __init__(
+        self, revision: Revision, options: Options, claims: Claims, notify: Notify, *, first: bool
+    ) -> None:
+        """`first` is false for the passes that only carry rows on to a later local model."""
+        self._revision = revision
+        self._options = options
+        self._claims = claims
+        self._notify = notify
+        self._first = first
+        self._began = datetime.now(UTC)
+        self._allowed = options.limit
+        self._reader: tuple[str, int, ShardReader] | None = None
+
+    def batches(
+        self, chunks: Iterable[Chunk], busy: Callable[[], bool]
+    ) -> Generator[tuple[Task, list[Row]] | None, None, None]:
+        """Each task's rows, a few at a time. None means that it is waiting for another run."""
+        try:
+            held = yield from self._round(chunks)
+            told = False
+            while held and self._allowed != 0:
+                last_look = self._options.worker is not None and not busy()
+                if not told and not busy() and not last_look:
+                    self._notify(f"Waiting for {len(held)} chunk(s) that another run holds.")
+                    told = True
+                if not last_look:
+                    time.sleep(self._revision.dataset.storage.poll_seconds)
+                    yield None
+                self._claims.look_again()
+                before, held = len(held), (yield from self._round(held))
+                if last_look and len(held) == before:
+                    return
+        finally:
+            if self._reader:
+                self._reader[2].close()
+
+    def _round(
+        self, chunks: Iterable[Chunk]
+    ) -> Generator[tuple[Task, list[Row]], None, list[Chunk]]:
+        """Feed the chunks that are free, and return the others."""
+        held = []
+        for chunk in chunks:
+            if self._claims.take(chunk):
+                yield from self._feed(chunk)
+            else:
+                held.append(chunk)
+            if self._allowed == 0:
+                break
+        return held
+
+    def _feed(self, chunk: Chunk) -> Iterator[tuple[Task, list[Row]]]:
+        files = self._revision.results.chunk_files(chunk)
+        known = {r.row: r for r in self._revision.results.records(chunk, files)} if files else {}
+        rows = [row for row in chunk.wanted().tolist() if self._is_due(known.get(row))]
+        if self._allowed is not None:
+            rows = rows[: self._allowed]
+            self._allowed -= len(rows)
+        task = Task(chunk, len(rows), bool(files), {r: known[r] for r in rows if r in known})
+        if not rows:
+            yield task, []
+            return
+        batch: list[Row] = []
+        size = 0
+        for row in self._open(chunk, rows).read(rows):
+            batch.append(row)
+            size += sum(len(picture) for picture in row.pictures if isinstance(picture, bytes))
+            if len(batch) == _BATCH_ROWS or size > _BATCH_BYTES or row.index == rows[-1]:
+                yield task, batch
+                batch, size = [], 0
+
+    def _is_due(self, record: Record | None) -> bool:
+        if not self._first:
+            return record is not None and record.reason == NEXT_STAGE
+        if record is None:
+            return True
+        if record.status == "captioned":
+            return False
+        if record.status == "failed" and not self._options.retry_failed:
+            return False
+        # Workers that start together would otherwise use up a row's attempts one after another.
+        just_tried = record.attempts and self._began <= record.time <= datetime.now(UTC)
+        return not just_tried or record.reason == NEXT_STAGE
+
+    def _open(self, chunk: Chunk, rows: list[int]) -> ShardReader:
+        """The last chunk's reader, if it can carry on forwards from where it is."""
+        if self._reader and self._reader[0] == chunk.shard.id and self._reader[1] < rows[0]:
+            reader = self._reader[2]
+        else:
+            if self._reader:
+                self._reader[2].close()
+                self._reader = None
+            reader = self._revision.open(chunk.shard)
+        self._reader = (chunk.shard.id, rows[-1], reader)
+        return reader

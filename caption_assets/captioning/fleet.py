@@ -1,0 +1,61 @@
+"""The engines of a recipe's stages, and the order in which local models take their turns."""
+
+import asyncio
+from collections.abc import Hashable, Sequence
+
+from caption_assets.engines import engine_identity, engine_kind, open_engine
+from caption_assets.engines.base import Answer, Engine, Notify, Question
+from caption_assets.recipe.plan import Stage
+from caption_assets.settings.engine import EngineSettings
+
+MOST_PICTURES = 16
+"""In one row, for a server that we start."""
+
+
+def split_into_passes(stages: Sequence[Stage], settings: EngineSettings) -> list[list[Stage]]:
+    """Runs of stages that need at most one local model, so each loads once for the whole job."""
+    passes: list[list[Stage]] = [[]]
+    loaded: Hashable = None
+    for stage in stages:
+        if engine_kind(stage.settings, settings) != "endpoint":
+            identity = engine_identity(stage.settings, settings)
+            if loaded not in (None, identity):
+                passes.append([])
+            loaded = identity
+        passes[-1].append(stage)
+    return passes
+
+
+class Fleet:
+    def __init__(
+        self, stages: Sequence[Stage], settings: EngineSettings, notify: Notify, *, linger: bool
+    ) -> None:
+        self._engines: dict[Hashable, Engine] = {}
+        self._by_stage: dict[str, Engine] = {}
+        for stage in stages:
+            identity = engine_identity(stage.settings, settings)
+            if identity not in self._engines:
+                self._engines[identity] = open_engine(
+                    stage.settings,
+                    settings,
+                    pictures_per_row=MOST_PICTURES,
+                    linger=linger,
+                    notify=notify,
+                )
+            self._by_stage[stage.name] = self._engines[identity]
+
+    def serves(self, stage: Stage) -> bool:
+        return stage.name in self._by_stage
+
+    def capacity(self) -> int:
+        return sum(engine.capacity for engine in self._engines.values())
+
+    async def ask(self, question: Question) -> Answer:
+        return await self._by_stage[question.stage.name].ask(question)
+
+    def drain(self) -> None:
+        for engine in self._engines.values():
+            engine.drain()
+
+    async def close(self) -> None:
+        await asyncio.gather(*(engine.close() for engine in self._engines.values()))

@@ -1,0 +1,72 @@
+"""What one run is asked to do, and what it reports as it goes."""
+
+import re
+from dataclasses import dataclass, field
+from threading import Event as Flag
+
+from caption_assets.errors import UsageError
+from caption_assets.store.chunks import Chunk
+from caption_assets.store.tally import Tally
+
+
+@dataclass(frozen=True)
+class Options:
+    run_id: str
+    limit: int | None = None
+    retry_failed: bool = False
+    worker: tuple[int, int] | None = None
+    """(i, n). A worker starts i/n of the way in, and does not wait for chunks that others hold."""
+    linger: bool = False
+    """Leave a local engine running for a while, because another run is likely to follow."""
+    drain: Flag = field(default_factory=Flag)
+    """Set it to finish the requests in flight, send no more, and stop."""
+
+
+def parse_worker(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)
+    if not match or int(match[1]) >= int(match[2]):
+        raise UsageError(f"'{text}' is not a worker. Give I/N, with I from 0 to N-1, such as 0/4.")
+    return int(match[1]), int(match[2])
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    text: str
+
+
+@dataclass(slots=True)
+class Progress:
+    """This run's rows so far."""
+
+    expected: int = 0
+    captioned: int = 0
+    failed: int = 0
+    retryable: int = 0
+    passed_on: int = 0
+    """Rows that are ready for a later stage's model."""
+    reused: int = 0
+    """Captioned with no model call."""
+
+    @property
+    def done(self) -> int:
+        return self.captioned + self.failed + self.retryable + self.passed_on
+
+
+@dataclass(frozen=True, slots=True)
+class ChunkReport:
+    """The run has done all that it will for this chunk."""
+
+    chunk: Chunk
+    tally: Tally
+    rows: int = 0
+    """How many of them this run worked on."""
+    seconds: float = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    samples: tuple[tuple[str, str], ...] = ()
+    """A few keys, with their captions."""
+
+
+Event = Notice | Progress | ChunkReport

@@ -1,0 +1,130 @@
+"""One row's pictures: fetched and hashed first, and decoded only if a model must see them."""
+
+import asyncio
+import hashlib
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from caption_assets.captioning.window import Window
+from caption_assets.engines.base import Notify
+from caption_assets.host import usable_cores
+from caption_assets.images import Prepared, prepare
+from caption_assets.settings.dataset import Settings
+from caption_assets.sources.base import Link, Picture, Row, Stored
+from caption_assets.store.records import PictureInfo
+
+if TYPE_CHECKING:
+    from caption_assets.sources.web import Downloader
+
+_HASH_INLINE = 256 << 10
+"""Below this many bytes, handing the work to a thread costs more than doing it."""
+
+
+class Darkroom:
+    """The threads and the downloader that all rows share."""
+
+    def __init__(
+        self, settings: Settings, notify: Notify, known_good: Callable[[], Sequence[str]] = list
+    ) -> None:
+        self.settings = settings
+        self.reading = ThreadPoolExecutor(16, "read")
+        self.decoding = ThreadPoolExecutor(usable_cores(), "decode")
+        self._notify = notify
+        self._known_good = known_good
+        self._downloader: Downloader | None = None
+
+    async def download(self, url: str) -> bytes:
+        if self._downloader is None:
+            from caption_assets.sources import web
+
+            self._downloader = web.Downloader(
+                self.settings.download, self._notify, self._known_good()
+            )
+        return await self._downloader.fetch(url)
+
+    async def close(self) -> None:
+        for pool in (self.reading, self.decoding):
+            pool.shutdown(wait=False, cancel_futures=True)
+        if self._downloader:
+            await self._downloader.close()
+
+
+class RowPictures:
+    """Holds the row's place in the window from its creation until `close`."""
+
+    def __init__(self, row: Row, darkroom: Darkroom, window: Window) -> None:
+        self.info: tuple[PictureInfo, ...] = ()
+        self.urls = [picture.url for picture in row.pictures if isinstance(picture, Link)]
+        self.all_on_the_web = bool(self.urls) and len(self.urls) == len(row.pictures)
+        self._row = row
+        self._darkroom = darkroom
+        self._window = window
+        self._originals: list[bytes] = []
+        self._prepared: list[Prepared] = []
+        self._size = self._downloads = 0
+        window.add(rows=1)
+        self._hold(sum(map(_size, row.pictures)), downloads=int(bool(self.urls)))
+
+    async def fetch(self) -> None:
+        info = []
+        for picture in self._row.pictures:
+            data, sha256 = await self._fetch(picture)
+            url = picture.url if isinstance(picture, Link) else None
+            if isinstance(picture, Link) and (picture.sha256 or sha256).lower() != sha256:
+                self._row.flags.append("sha256_mismatch")
+            self._originals.append(data)
+            info.append(PictureInfo(sha256=sha256, bytes=len(data), url=url))
+        self.info = tuple(info)
+        self._row.pictures = []
+        self._hold(sum(map(len, self._originals)))
+
+    async def _fetch(self, picture: Picture) -> tuple[bytes, str]:
+        loop = asyncio.get_running_loop()
+        if isinstance(picture, Stored):
+            load = picture.load
+            return await loop.run_in_executor(self._darkroom.reading, lambda: _hashed(load()))
+        data = await self._darkroom.download(picture.url) if isinstance(picture, Link) else picture
+        if len(data) < _HASH_INLINE:
+            return _hashed(data)
+        return await loop.run_in_executor(self._darkroom.reading, _hashed, data)
+
+    async def prepared(self) -> list[Prepared]:
+        if self._originals:
+            originals, settings = self._originals, self._darkroom.settings.pictures
+            self._prepared = await asyncio.get_running_loop().run_in_executor(
+                self._darkroom.decoding, lambda: [prepare(data, settings) for data in originals]
+            )
+            self._originals = []
+            self._hold(0)
+            self.describe(self._prepared)
+        return self._prepared
+
+    def describe(self, seen: Sequence[Prepared | PictureInfo]) -> None:
+        """Take the sizes and formats that decoding found, in this run or an earlier one."""
+        self.info = tuple(
+            replace(info, width=one.width, height=one.height, format=one.format)
+            if one.format
+            else info
+            for info, one in zip(self.info, seen, strict=True)
+        )
+
+    def close(self) -> None:
+        self._hold(0)
+        self._window.add(rows=-1)
+
+    def _hold(self, size: int, downloads: int = 0) -> None:
+        self._window.add(size=size - self._size, downloads=downloads - self._downloads)
+        self._size, self._downloads = size, downloads
+
+
+def _size(picture: Picture) -> int:
+    if isinstance(picture, Link):
+        return 0
+    return picture.size if isinstance(picture, Stored) else len(picture)
+
+
+def _hashed(data: bytes) -> tuple[bytes, str]:
+    return data, hashlib.sha256(data).hexdigest()

@@ -1,0 +1,45 @@
+"""Back-pressure: how many rows, and how many bytes of pictures, may be under way at once."""
+
+import asyncio
+from collections.abc import Callable
+
+MOST_BYTES = 128 << 20
+_SPARE_ROWS = 64
+
+
+class Window:
+    """Keeps a full round of requests ready behind those in flight, so that no slot waits."""
+
+    def __init__(self, capacity: Callable[[], int], most_downloads: int) -> None:
+        self._capacity = capacity
+        self._most_downloads = most_downloads
+        self._changed = asyncio.Event()
+        self._rows = 0
+        self._bytes = 0
+        self._downloads = 0
+
+    def add(self, *, rows: int = 0, size: int = 0, downloads: int = 0) -> None:
+        """Count rows, their unprepared bytes and their downloads in or, if negative, out."""
+        self._rows += rows
+        self._bytes += size
+        self._downloads += downloads
+        if self._has_room():
+            self._changed.set()
+
+    async def room(self) -> None:
+        while not self._has_room():
+            self._changed.clear()
+            await self._changed.wait()
+
+    def nudge(self) -> None:
+        """The engine's capacity may have grown."""
+        self.add()
+
+    def _has_room(self) -> bool:
+        # Rows that are still downloading do not count: dead hosts would fill the window.
+        ready = self._rows - self._downloads
+        return (
+            ready < 2 * self._capacity() + _SPARE_ROWS
+            and self._downloads < self._most_downloads
+            and self._bytes < MOST_BYTES
+        )

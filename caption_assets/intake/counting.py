@@ -1,0 +1,35 @@
+"""Remote archives get their row counts just before they are captioned, not when they are added."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from caption_assets.intake.filtering import skipped_rows
+from caption_assets.sources import count_shard
+from caption_assets.sources.base import Shard
+from caption_assets.store.chunks import Chunk
+from caption_assets.store.manifest import Counted
+from caption_assets.store.revision import Revision
+
+
+def counted_chunks(revision: Revision, shards: Sequence[Shard]) -> Iterator[Chunk]:
+    """The chunks of uncounted shards. The next is counted while one is being captioned."""
+    pool = ThreadPoolExecutor(1, "count")
+    ahead: Future[Shard] | None = None
+    try:
+        for position, shard in enumerate(shards):
+            counted = ahead.result() if ahead else _count(revision, shard)
+            if position + 1 < len(shards):
+                ahead = pool.submit(_count, revision, shards[position + 1])
+            yield from revision.chunks([counted])
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _count(revision: Revision, shard: Shard) -> Shard:
+    revision.take_in_counts()
+    if revision.shard(shard.id).rows is None:
+        settings, listing = revision.settings, revision.manifest.listing
+        blobs = revision.dataset.blobs
+        counted = count_shard(settings.source, listing, shard, blobs)
+        revision.save_count(Counted(counted, skipped_rows(settings, listing, counted, blobs)))
+    return revision.shard(shard.id)

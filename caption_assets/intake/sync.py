@@ -1,0 +1,141 @@
+"""Bringing a dataset's manifest up to date with its settings and its source."""
+
+import os
+import uuid
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from msgspec.structs import replace
+
+from caption_assets.engines import served_model
+from caption_assets.intake.configure import Values
+from caption_assets.intake.filtering import skipped_rows
+from caption_assets.intake.placing import place_shards
+from caption_assets.recipe.plan import plan_recipe
+from caption_assets.settings.dataset import Settings
+from caption_assets.settings.reading import validate
+from caption_assets.sources import list_source
+from caption_assets.sources.base import Listing, Shard
+from caption_assets.store.chunks import default_chunk_size
+from caption_assets.store.datasets import Dataset
+from caption_assets.store.manifest import Manifest, Place
+from caption_assets.store.revision import Revision
+
+
+def sync(
+    dataset: Dataset,
+    values: Values,
+    notify: Callable[[str], None],
+    *,
+    settle_seconds: float = 0,
+    rescan: bool = False,
+) -> Revision:
+    """Save the settings and commit what the source now holds. On any error, neither changes."""
+
+    def build(latest: Manifest | None) -> Manifest:
+        manifest = draft(dataset, values, latest, notify, settle_seconds, rescan)
+        if manifest.settings != dataset.saved_settings():
+            dataset.save_settings(manifest.settings)
+        return manifest
+
+    return Revision(dataset, dataset.commit(build))
+
+
+def draft(
+    dataset: Dataset,
+    values: Values,
+    latest: Manifest | None,
+    notify: Callable[[str], None],
+    settle_seconds: float = 0,
+    rescan: bool = False,
+) -> Manifest:
+    """The manifest that would follow `latest`. Only blobs are written."""
+    settings = validate(values, dataset.settings_path)
+    unnamed_model = latest.unnamed_model if latest else None
+    recipe = plan_recipe(settings, unnamed_model)
+    before = None
+    if latest and not rescan and _reading(latest.settings) == _reading(values):
+        before = Revision(dataset, latest)
+
+    listing = list_source(
+        settings.source,
+        dataset.blobs,
+        replace(before.manifest.listing, shards=tuple(before.shards)) if before else None,
+        notify=notify,
+        ignore=own_folders(dataset, settings),
+        settle_seconds=settle_seconds,
+    )
+    recipe.check_columns(listing.columns)
+    size = (
+        settings.chunk_size or (latest and latest.chunk_size) or default_chunk_size(listing.shards)
+    )
+    places = place_shards(listing.shards, latest)
+    if settings.where:
+        places = _filtered(dataset, settings, listing, places, before)
+    return Manifest(
+        number=0,
+        dataset_id=latest.dataset_id if latest else uuid.uuid4().hex,
+        settings=values | {"chunk_size": size},
+        recipe_id=recipe.id,
+        unnamed_model=unnamed_model,
+        chunk_size=size,
+        prunes=latest.prunes if latest else 0,
+        listing=listing,
+        places=places,
+    )
+
+
+def own_folders(dataset: Dataset, settings: Settings) -> list[str]:
+    """Folders that we write, which are no part of the source even if they lie inside it."""
+    exports = [export.to for export in settings.exports.values()]
+    home = os.environ.get("DAGSTER_HOME") or "dagster_home"
+    folders = [dataset.store.location, home, *exports]
+    paths = [os.path.abspath(folder) for folder in folders if "://" not in folder]
+    return [path for path in paths if path != settings.source.location]
+
+
+def with_model_named(revision: Revision) -> Revision:
+    """Ask the endpoint what it serves, for a dataset that was added with no model, and save it."""
+    unnamed = [stage for stage in revision.recipe.stages if stage.settings.model is None]
+    if not unnamed:
+        return revision
+    dataset, model = revision.dataset, served_model(unnamed[0].settings, revision.settings.engine)
+
+    def named(manifest: Manifest) -> Manifest:
+        if manifest.unnamed_model or manifest.recipe_id != revision.manifest.recipe_id:
+            return manifest
+        return replace(manifest, unnamed_model=model, settings=manifest.settings | {"model": model})
+
+    dataset.commit(lambda latest: named(latest or revision.manifest))
+    if (saved := dataset.saved_settings()) and not saved.get("model"):
+        dataset.save_settings(saved | {"model": model})
+    return Revision(dataset, named(revision.manifest))
+
+
+def _reading(values: Values) -> Values:
+    """The settings that decide what a file's rows are."""
+    source = values["source"]
+    return {k: v for k, v in source.items() if v and k not in ("location", "revision")}
+
+
+def _filtered(
+    dataset: Dataset,
+    settings: Settings,
+    listing: Listing,
+    places: dict[str, Place],
+    before: Revision | None,
+) -> dict[str, Place]:
+    from caption_assets.sources.where import check_where
+
+    check_where(settings.where or "", listing.columns)
+    earlier = {}
+    if before and before.manifest.settings.get("where") == settings.where:
+        earlier = {s.id: (s.rows or 0, before.place(s).skipped) for s in before.shards}
+
+    def filtered(shard: Shard) -> Place:
+        judged = earlier.get(shard.id, (0, None))
+        blob = skipped_rows(settings, listing, shard, dataset.blobs, judged)
+        return replace(places[shard.id], skipped=blob)
+
+    with ThreadPoolExecutor(4) as pool:
+        return dict(zip(places, pool.map(filtered, listing.shards), strict=True))
