@@ -5,6 +5,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from tests.support.endpoint import StandIn
 from tests.support.needs import SHARED, need
 
 # Set before any library reads them at import.
@@ -33,3 +34,9 @@ def own_folder(tmp_path, monkeypatch):
 def shared_data():
     need(SHARED.is_dir(), f"the sample files are not at {SHARED}")
     return SHARED
+
+
+@pytest.fixture
+def endpoint():
+    with StandIn() as stand_in:
+        yield stand_in

@@ -1,0 +1,21 @@
+"""The command line. Each command imports what it needs when it runs, so `--help` is quick."""
+
+import importlib
+import pkgutil
+import sys
+
+from caption_assets.cli import commands
+from caption_assets.cli.app import app
+from caption_assets.cli.output import complain
+from caption_assets.errors import CaptionAssetsError
+
+for module in pkgutil.iter_modules(commands.__path__):
+    importlib.import_module(f"{commands.__name__}.{module.name}")
+
+
+def main() -> None:
+    try:
+        app(prog_name="caption-assets")
+    except CaptionAssetsError as error:
+        complain(str(error))
+        sys.exit(error.exit_code)

@@ -1,0 +1,41 @@
+"""The Typer application, and the groups that its help puts commands in."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, TypeVar
+
+import typer
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+Group = Literal["Caption", "Look and correct", "Deliver", "Dagster and clusters", "Maintain"]
+
+app = typer.Typer(
+    help="Caption image datasets with a vision-language model, with every row accounted for.",
+    epilog="Example: caption-assets run ./photos",
+    no_args_is_help=True,
+    # Tracebacks with local variables could show a key.
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"]},
+)
+
+
+def command(name: str, group: Group, example: str) -> Callable[[Command], Command]:
+    """Register a command. `example` is its arguments, as a user would type them."""
+    epilog = f"Example: caption-assets {name} {example}"
+    return app.command(name, rich_help_panel=group, epilog=epilog)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"caption-assets {version('caption-assets')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show it.")
+    ] = False,
+) -> None:
+    pass

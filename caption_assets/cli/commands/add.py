@@ -1,0 +1,49 @@
+"""`add`: register a dataset, and caption nothing."""
+
+import os
+from typing import Annotated
+
+from typer import Option
+
+from caption_assets.cli.app import command
+from caption_assets.cli.flags import DatasetFlags, with_dataset_flags
+from caption_assets.cli.output import command_line, counted, notify, say
+
+
+@command("add", "Caption", "org/dataset --split train --watch 3600")
+@with_dataset_flags
+def add(
+    flags: DatasetFlags,
+    watch: Annotated[
+        int | None,
+        Option(min=1, metavar="SECONDS", help="Under `ui`, follow the source and heal this often."),
+    ] = None,
+    cron: Annotated[str | None, Option(help="Under `ui`, run on this schedule (UTC).")] = None,
+    rescan: Annotated[
+        bool, Option("--rescan", help="Read the source anew, as if for the first time.")
+    ] = False,
+) -> None:
+    """Register a dataset, or update one, for Dagster to caption. Contacts no engine."""
+    from caption_assets.cli.summary import summarise
+    from caption_assets.intake.configure import configure
+    from caption_assets.intake.sync import sync
+    from caption_assets.store.accounting import account
+    from caption_assets.store.datasets import Store
+    from caption_assets.store.tally import add_up
+
+    request = flags.request(watch={"seconds": watch, "cron": cron})
+    revision = sync(*configure(Store(flags.store), request, notify), notify, rescan=rescan)
+
+    from caption_assets.orchestration.home import home_folder
+    from caption_assets.orchestration.local import publish
+
+    home_was_set = "DAGSTER_HOME" in os.environ
+    publish(revision)
+    tallies = account(revision)
+    summarise(revision, add_up(tallies.values()))
+    say(f"  {counted(len(revision.shards), 'shard')}, {counted(len(tallies), 'partition')}")
+    say(f"  settings: {revision.dataset.settings_path}")
+    if not home_was_set:
+        say(f"  for Dagster's own commands, set DAGSTER_HOME={home_folder()}")
+    following = ("ui",) if watch or cron else ("run", revision.name)
+    say(f"Next: {command_line(*following, store=flags.store)}")

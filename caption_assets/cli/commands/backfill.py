@@ -1,0 +1,62 @@
+"""`backfill`: hand the incomplete partitions to Dagster's daemon."""
+
+from typing import Annotated
+
+from typer import Exit, Option
+
+from caption_assets.cli.app import command
+from caption_assets.cli.flags import NameArgument, StoreFlag, open_revision
+from caption_assets.cli.output import counted, notify, say
+
+
+@command("backfill", "Dagster and clusters", "photos --wait")
+def backfill(
+    name: NameArgument,
+    wait: Annotated[bool, Option("--wait", help="Stay until the backfill ends.")] = False,
+    ui: Annotated[
+        str | None, Option(metavar="URL", help="Dagster's UI, if `ui` did not start it here.")
+    ] = None,
+    store: StoreFlag = None,
+) -> None:
+    """Submit a Dagster backfill of exactly the incomplete partitions."""
+    from caption_assets.captioning.options import Progress
+    from caption_assets.cli.progress import ProgressDisplay
+    from caption_assets.cli.summary import all_failed, summarise
+    from caption_assets.intake.counting import counted_chunks
+    from caption_assets.orchestration import backfill as backfills
+    from caption_assets.store.accounting import account
+    from caption_assets.store.tally import add_up
+
+    revision = open_revision(name, store)
+    if unread := revision.uncounted():
+        notify(f"Reading {counted(len(unread), 'archive')} through: partitions need row counts.")
+        for _ in counted_chunks(revision, unread):
+            pass
+    tallies = account(revision)
+    incomplete = [chunk for chunk, tally in tallies.items() if tally.missing]
+    if not incomplete:
+        say(f"{revision.name} has no missing rows, so there is nothing to backfill.")
+        return
+
+    notify("Looking for Dagster's UI and daemon.")
+    webserver = backfills.ready_webserver(revision.dataset.store, ui)
+    backfill_id = backfills.submit(webserver, revision, tallies)
+    say(
+        f"Backfilling {counted(len(incomplete), 'partition')}: {webserver.url}/runs/b/{backfill_id}"
+    )
+    if not wait:
+        return
+
+    expected = add_up(tallies.values()).missing
+    with ProgressDisplay() as display:
+
+        def show() -> None:
+            left = add_up(account(revision, incomplete).values()).missing
+            display.show(Progress(expected=expected, captioned=expected - left))
+
+        outcome = backfills.wait(webserver, backfill_id, show)
+    tally = add_up(account(revision).values())
+    summarise(revision, tally)
+    if tally.missing:
+        notify(f"The backfill ended with: {outcome}")
+    raise Exit(int(bool(tally.missing) or all_failed(tally)))

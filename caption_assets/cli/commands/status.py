@@ -1,0 +1,100 @@
+"""`status`: where every row stands, for people and for scripts."""
+
+import json
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from caption_assets.cli.app import command
+from caption_assets.cli.flags import StoreFlag, open_revision
+from caption_assets.cli.output import one_line, say
+from caption_assets.errors import UsageError
+
+if TYPE_CHECKING:
+    from caption_assets.cli.standing import Standing
+
+
+@command("status", "Look and correct", "photos --json --partitions")
+def status(
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="By default, all.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    partitions: Annotated[bool, Option("--partitions", help="List every partition.")] = False,
+    endpoints: Annotated[bool, Option("--endpoints", help="Count outputs by endpoint.")] = False,
+    missing: Annotated[bool, Option("--missing", help="Print each missing job_id.")] = False,
+    failed: Annotated[bool, Option("--failed", help="Print each failed row and why.")] = False,
+    watch: Annotated[bool, Option("--watch", help="Keep updating until all is done.")] = False,
+    store: StoreFlag = None,
+) -> None:
+    """Count captioned, failed, skipped and missing rows. Exits 1 if any are missing."""
+    from caption_assets.cli import status_tables
+    from caption_assets.cli.standing import Standing
+    from caption_assets.store.datasets import Store
+
+    def look() -> list[Standing]:
+        names = [name] if name else Store(store).names()
+        return [Standing(open_revision(each, store)) for each in names]
+
+    if missing + failed + as_json + watch > 1:
+        raise UsageError("Give only one of --json, --missing, --failed and --watch.")
+    standings = look()
+    if as_json:
+        described = {s.revision.name: _described(s, partitions, endpoints) for s in standings}
+        print(json.dumps(described.popitem()[1] if name else described))
+    elif missing or failed:
+        if len(standings) != 1:
+            raise UsageError("--missing and --failed list one dataset's rows: give its NAME.")
+        (_print_missing if missing else _print_failed)(standings[0])
+    elif not standings:
+        say(f"{Store(store).location} has no datasets. Start one: caption-assets run SOURCE")
+    elif watch:
+        standings = status_tables.watch(look, detailed=bool(name))
+    else:
+        status_tables.show(standings, detailed=bool(name))
+        for standing in standings:
+            _print_extras(standing, partitions, endpoints)
+    raise Exit(int(not all(standing.is_done for standing in standings)))
+
+
+def _described(standing: "Standing", partitions: bool, endpoints: bool) -> dict[str, Any]:
+    import msgspec
+
+    from caption_assets.store.accounting import outputs_by_endpoint
+
+    described = msgspec.structs.asdict(standing.tally)
+    described["uncounted_shards"] = len(standing.revision.uncounted())
+    described["workers"] = [
+        {"host": w.process.host, "pid": w.process.pid, "worker": w.label, "rate": round(w.rate, 2)}
+        for w in standing.workers
+    ]
+    if endpoints:
+        described["endpoints"] = outputs_by_endpoint(standing.revision)
+    if partitions:
+        described["partitions"] = standing.partitions()
+    return described
+
+
+def _print_extras(standing: "Standing", partitions: bool, endpoints: bool) -> None:
+    from caption_assets.store.accounting import outputs_by_endpoint
+
+    if endpoints:
+        for endpoint, count in outputs_by_endpoint(standing.revision).items():
+            say(f"{count:>12,} from {endpoint}")
+    if partitions:
+        for partition in standing.partitions():
+            print("{asset} {partition} {missing}".format_map(partition))
+
+
+def _print_missing(standing: "Standing") -> None:
+    from caption_assets.store.accounting import missing_rows
+
+    for chunk, rows in missing_rows(standing.revision, standing.tallies):
+        sys.stdout.writelines(f"{chunk.job_id(row)}\n" for row in rows.tolist())
+
+
+def _print_failed(standing: "Standing") -> None:
+    for chunk, tally in standing.tallies.items():
+        for record in standing.revision.results.records(chunk) if tally.failed else ():
+            if record.status == "failed":
+                key, detail = one_line(record.key), one_line(record.detail or "", 1000)
+                say(f"{chunk.job_id(record.row)}  {key}  {record.reason}  {detail}")

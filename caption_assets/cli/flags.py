@@ -1,0 +1,131 @@
+"""Arguments that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from caption_assets.errors import UsageError
+
+if TYPE_CHECKING:
+    from caption_assets.intake.configure import Request
+    from caption_assets.store.revision import Revision
+
+StoreFlag = Annotated[
+    str | None,
+    Option(
+        "--store",
+        metavar="PATH|URL",
+        help="Where captions are kept. By default $CAPTION_ASSETS_STORE, or else ./captions.",
+    ),
+]
+NameArgument = Annotated[str, Argument(metavar="NAME", help="The dataset.")]
+
+
+def open_revision(name: str, store: str | None) -> "Revision":
+    from caption_assets.store.datasets import Store
+    from caption_assets.store.revision import Revision
+
+    return Revision(Store(store).dataset(name.rstrip("/")))
+
+
+def _recipe(text: str, *names: str, **options: Any) -> Any:
+    return Option(*names, help=text, rich_help_panel="Recipe and engine", **options)
+
+
+def _source(text: str, *names: str, **options: Any) -> Any:
+    return Option(*names, help=text, rich_help_panel="Source", **options)
+
+
+@dataclass
+class DatasetFlags:
+    """What `run`, `add`, `try` and `diff` all take. The first two save them in dataset.yaml."""
+
+    target: Annotated[
+        str | None,
+        Argument(
+            metavar="[SOURCE|NAME]",
+            help="A path, glob, fsspec URL or Hub dataset (org/name); or a dataset of the store.",
+        ),
+    ] = None
+    name: Annotated[str | None, Option(help="The dataset's name. By default, the source's.")] = None
+    store: StoreFlag = None
+    config: Annotated[
+        Path | None, _recipe("A recipe in YAML, ours or CaptionFlow's. Flags override it.")
+    ] = None
+    model: Annotated[str | None, _recipe("A Hub name, a folder, or the endpoint's name.")] = None
+    prompt: Annotated[list[str] | None, _recipe("Repeat it for several captions a row.")] = None
+    preset: Annotated[str | None, _recipe("short, detailed, tags, alt-text, ocr, recaption.")] = (
+        None
+    )
+    engine: Annotated[str | None, _recipe("auto, vllm, cpu or endpoint.")] = None
+    endpoint: Annotated[
+        list[str] | None,
+        _recipe("An OpenAI-compatible server, ending in /v1. Repeatable.", metavar="BASE_URL"),
+    ] = None
+    concurrency: Annotated[int | None, _recipe("Requests in flight per engine.", min=1)] = None
+    chunk_size: Annotated[int | None, _source("Rows in a partition.", min=1)] = None
+    where: Annotated[str | None, _source("Caption only the rows that match this SQL.")] = None
+    image_column: Annotated[
+        list[str] | None, _source("The column, tar member or folder of the pictures. Repeatable.")
+    ] = None
+    url_column: Annotated[list[str] | None, _source("The column of the URLs. Repeatable.")] = None
+    picture_root: Annotated[str | None, _source("Where a table's file paths may lead.")] = None
+    allow_private_hosts: Annotated[
+        bool | None, _source("Download from private addresses too.", "--allow-private-hosts")
+    ] = None
+    subset: Annotated[str | None, _source("The Hub dataset's subset.")] = None
+    split: Annotated[str | None, _source("The dataset's split.")] = None
+    revision: Annotated[str | None, _source("The Hub branch, tag or commit.")] = None
+
+    def request(self, **more: Any) -> "Request":
+        """`more` are further settings, from a command's own flags."""
+        from caption_assets.intake.configure import Request
+
+        if self.image_column and self.url_column:
+            raise UsageError("Give --image-column or --url-column, not both.")
+        flags = {
+            "source": {
+                "image_columns": self.image_column or None,
+                "url_columns": self.url_column or None,
+                "picture_root": self.picture_root,
+                "subset": self.subset,
+                "split": self.split,
+                "revision": self.revision,
+            },
+            "where": self.where,
+            "chunk_size": self.chunk_size,
+            "model": self.model,
+            "preset": self.preset,
+            "prompts": self.prompt or None,
+            "engine": {
+                "kind": self.engine,
+                "endpoints": self.endpoint or None,
+                "concurrency": self.concurrency,
+            },
+            "download": {"allow_private_hosts": self.allow_private_hosts},
+        }
+        return Request(self.target, self.name, self.config, _given(flags | more))
+
+
+def with_dataset_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of the command's first parameter, a DatasetFlags, in its place."""
+    shared = list(inspect.signature(DatasetFlags).parameters.values())
+    own = list(inspect.signature(command).parameters.values())[1:]
+
+    @functools.wraps(command)
+    def wrapper(**values: Any) -> None:
+        command(DatasetFlags(**{flag.name: values.pop(flag.name) for flag in shared}), **values)
+
+    wrapper.__signature__ = inspect.Signature([*shared, *own])  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {flag.name: flag.annotation for flag in [*shared, *own]}
+    return wrapper
+
+
+def _given(values: dict[str, Any]) -> dict[str, Any]:
+    pruned = {key: _given(v) if isinstance(v, dict) else v for key, v in values.items()}
+    return {key: value for key, value in pruned.items() if value is not None and value != {}}

@@ -1,0 +1,38 @@
+"""One look at a dataset, as `status` takes it."""
+
+from typing import Any
+
+from caption_assets.cli.summary import all_failed, is_incomplete
+from caption_assets.orchestration.names import selection
+from caption_assets.store.accounting import account
+from caption_assets.store.claims import live_workers
+from caption_assets.store.revision import Revision
+from caption_assets.store.tally import Tally, add_up
+
+
+class Standing:
+    def __init__(self, revision: Revision) -> None:
+        self.revision = revision
+        self.tallies = account(revision)
+        self.tally = add_up(self.tallies.values())
+        self.workers = live_workers(revision.dataset.storage)
+        self.rate = sum(worker.rate for worker in self.workers)
+        self.is_incomplete = is_incomplete(revision, self.tally)
+        self.is_done = not (self.is_incomplete or all_failed(self.tally))
+
+    def shards(self) -> dict[str, Tally]:
+        """By name, in source order."""
+        grouped: dict[str, list[Tally]] = {}
+        for chunk, tally in self.tallies.items():
+            grouped.setdefault(chunk.place.name, []).append(tally)
+        return {name: add_up(tallies) for name, tallies in grouped.items()}
+
+    def partitions(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "asset": selection(self.revision.name, chunk.place.asset),
+                "partition": chunk.partition,
+                "missing": tally.missing,
+            }
+            for chunk, tally in self.tallies.items()
+        ]

@@ -1,0 +1,90 @@
+"""`status` for people. It uses only the terminal's own colours, so any theme can read it."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from caption_assets.cli.output import counted, duration, out, printable
+from caption_assets.cli.standing import Standing
+from caption_assets.cli.summary import details
+from caption_assets.store.tally import Tally
+
+_MOST_SHARDS = 20
+_BAR_CELLS = 10
+_REFRESH_SECONDS = 2
+
+
+def show(standings: Sequence[Standing], *, detailed: bool) -> None:
+    out.print(_page(standings, detailed), soft_wrap=False)
+
+
+def watch(look: Callable[[], list[Standing]], *, detailed: bool) -> list[Standing]:
+    """Redraw until no row is missing. Where there is no terminal, print each change."""
+    shown: list[Tally] = []
+    with Live(console=out, auto_refresh=False) as live:
+        while True:
+            standings = look()
+            if out.is_terminal:
+                live.update(_page(standings, detailed), refresh=True)
+            elif shown != (shown := [standing.tally for standing in standings]):
+                show(standings, detailed=detailed)
+            if not any(standing.is_incomplete for standing in standings):
+                return standings
+            time.sleep(_REFRESH_SECONDS)
+
+
+def _page(standings: Sequence[Standing], detailed: bool) -> RenderableType:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table.add_column("dataset", overflow="fold")
+    table.add_column("progress", no_wrap=True)
+    for heading in ("total", "captioned", "failed", "skipped", "missing"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    notes: list[str] = []
+    for standing in standings:
+        name = standing.revision.name
+        table.add_row(Text(name, style="bold"), *_cells(standing.tally))
+        shards = standing.shards() if detailed or len(standings) == 1 else {}
+        # Of many shards, those with rows left are the ones to see.
+        unfinished_first = sorted(shards, key=lambda shard: not shards[shard].missing)
+        listed = set(unfinished_first[:_MOST_SHARDS]) if len(shards) > 1 else set()
+        for shard in filter(listed.__contains__, shards):
+            table.add_row(Text(f"  {shard}"), *_cells(shards[shard]))
+        if len(shards) > _MOST_SHARDS:
+            table.add_row(f"  and {len(shards) - _MOST_SHARDS:,} more")
+        prefix = f"{name}: " if len(standings) > 1 else ""
+        lines = [*details(standing.revision, standing.tally), *_activity(standing)]
+        notes += [prefix + line for line in lines]
+    return Group(table, *(Text(printable(note)) for note in notes))
+
+
+def _cells(tally: Tally) -> list[Text]:
+    share = 1 - tally.missing / max(tally.total - tally.skipped, 1)
+    full, empty = ("#", ".") if out.options.ascii_only else ("█", "░")
+    filled = int(share * _BAR_CELLS)
+    bar = Text(full * filled + empty * (_BAR_CELLS - filled), "blue" if tally.missing else "green")
+    return [
+        Text.assemble(bar, f" {int(share * 100):3}%"),
+        Text(f"{tally.total:,}"),
+        Text(f"{tally.captioned:,}"),
+        Text(f"{tally.failed:,}", "red" if tally.failed else ""),
+        Text(f"{tally.skipped:,}"),
+        Text(f"{tally.missing:,}", "bold" if tally.missing else ""),
+    ]
+
+
+def _activity(standing: Standing) -> list[str]:
+    if not standing.workers:
+        return []
+    line = f"{counted(len(standing.workers), 'worker')}, {standing.rate:,.1f} rows/s"
+    if standing.rate:
+        line += f", {duration(standing.tally.missing / standing.rate)} left"
+    return [line] + [
+        f"  {w.process.host} pid {w.process.pid}{f' (worker {w.label})' if w.label else ''}: "
+        f"{w.done:,} done, {w.rate:,.1f} rows/s"
+        for w in standing.workers
+    ]

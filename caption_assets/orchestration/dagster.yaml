@@ -1,0 +1,25 @@
+telemetry:
+  enabled: false
+
+nux:
+  enabled: false
+
+run_queue:
+  # Runs share the engine, and each takes seconds to start: four keep it full between shards.
+  max_concurrent_runs: 4
+  dequeue_interval_seconds: 1
+  tag_concurrency_limits:
+    # Sensors and schedules never run two jobs on one dataset at once.
+    - key: caption_assets/unattended
+      value:
+        applyLimitPerUniqueValue: true
+      limit: 1
+
+run_monitoring:
+  enabled: true
+  start_timeout_seconds: 600
+
+retention:
+  sensor:
+    purge_after_days:
+      skipped: 1

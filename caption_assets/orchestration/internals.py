@@ -1,0 +1,121 @@
+"""Every use of Dagster that is not public API. tests/orchestration checks each of them."""
+
+import json
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import dagster as dg
+from dagster._core.events import AssetMaterializationPlannedData
+from dagster._core.execution.backfill import (
+    BULK_ACTION_TERMINAL_STATUSES,
+    BulkActionsFilter,
+    BulkActionStatus,
+)
+from dagster._core.instance.ref import InstanceRef
+from filelock import FileLock
+from sqlalchemy.exc import IntegrityError
+
+from caption_assets.errors import UsageError
+from caption_assets.orchestration.home import prepare_home
+from caption_assets.orchestration.names import LOCATION
+
+REPOSITORY_TAGS = {".dagster/repository": f"__repository__@{LOCATION}"}
+"""With these, the UI lists a run that it did not launch under the job of our code location."""
+
+
+@contextmanager
+def open_instance() -> Iterator[dg.DagsterInstance]:
+    """The instance of DAGSTER_HOME, for a command in a terminal."""
+    home = prepare_home()
+    # Capturing stdout would put a pipe and more processes between the user and the progress bar.
+    no_capture = {
+        "module": "dagster._core.storage.noop_compute_log_manager",
+        "class": "NoOpComputeLogManager",
+    }
+    try:
+        # Two processes that create SQLite's tables at once trip over each other.
+        with FileLock(home / ".caption-assets.lock"):
+            ref = InstanceRef.from_dir(str(home), overrides={"compute_logs": no_capture})
+            instance = dg.DagsterInstance.from_ref(ref)
+            instance.get_runs(limit=1)
+    except Exception as error:
+        cause = " ".join(str(error).split())[:400]
+        raise UsageError(
+            f"Dagster cannot open its home, {home}: {cause} Mend its dagster.yaml, or set "
+            "DAGSTER_HOME to a new folder: it is rebuilt from the store."
+        ) from error
+    with instance:
+        yield instance
+
+
+def turn_red(
+    instance: dg.DagsterInstance,
+    partitions: Sequence[tuple[dg.AssetKey, str]],
+    tags: Mapping[str, str],
+    message: str,
+) -> None:
+    """Record a failed run over these partitions: nothing else takes the green off just one."""
+    run = instance.add_run(
+        dg.DagsterRun(
+            job_name="results_lost",
+            run_id=str(uuid.uuid4()),
+            status=dg.DagsterRunStatus.STARTED,
+            tags=tags,
+        )
+    )
+    try:
+        for asset, partition in partitions:
+            planned = AssetMaterializationPlannedData(asset, partition)
+            event = dg.DagsterEvent.build_asset_materialization_planned_event(
+                run.job_name, run.job_name, planned
+            )
+            instance.report_dagster_event(event, run.run_id)
+    finally:
+        instance.report_run_failed(run, message)
+
+
+def add_partitions(instance: dg.DagsterInstance, name: str, keys: Sequence[str]) -> None:
+    """Dagster looks for the keys and then inserts them, so two who add at once can collide."""
+    for _ in range(5):
+        with suppress(IntegrityError):
+            return instance.add_dynamic_partitions(name, keys)
+    return instance.add_dynamic_partitions(name, keys)
+
+
+def fail_run(instance: dg.DagsterInstance, run: dg.DagsterRun, message: str) -> None:
+    instance.report_run_failed(run, message)
+
+
+def tag_run(instance: dg.DagsterInstance, run_id: str, tags: Mapping[str, str]) -> None:
+    instance.add_run_tags(run_id, tags)
+
+
+def launched_by_daemon(run: dg.DagsterRun) -> bool:
+    return run.remote_job_origin is not None
+
+
+def last_event_time(instance: dg.DagsterInstance, run_id: str) -> float:
+    records = instance.get_records_for_run(run_id, limit=1, ascending=False).records
+    return records[0].timestamp if records else 0
+
+
+def live_backfill(instance: dg.DagsterInstance, dataset_name: str) -> bool:
+    live = [status for status in BulkActionStatus if status not in BULK_ACTION_TERMINAL_STATUSES]
+    return any(
+        key.path[0] == dataset_name
+        for backfill in instance.get_backfills(filters=BulkActionsFilter(statuses=live))
+        for key in backfill.asset_selection or ()
+    )
+
+
+def repeats_last_check(instance: dg.DagsterInstance, evaluation: dg.AssetCheckEvaluation) -> bool:
+    record = instance.get_latest_asset_check_evaluation_record(evaluation.asset_check_key)
+    last = record.evaluation if record else None
+    return last is not None and _facts(last) == _facts(evaluation)
+
+
+def _facts(evaluation: dg.AssetCheckEvaluation) -> Any:
+    values = {name: value.value for name, value in evaluation.metadata.items()}
+    return evaluation.passed, json.dumps(values, sort_keys=True, default=str)

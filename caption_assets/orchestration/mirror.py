@@ -1,0 +1,104 @@
+"""Makes Dagster's partitions, colours and checks say what the files say, in both directions."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+import dagster as dg
+
+from caption_assets.captioning.options import ChunkReport
+from caption_assets.orchestration import internals
+from caption_assets.orchestration.names import DATASET_TAG, partitions_name
+from caption_assets.orchestration.reports import asset_key, by_asset, evaluations, materialization
+from caption_assets.store.accounting import account
+from caption_assets.store.chunks import Chunk
+from caption_assets.store.revision import Revision
+from caption_assets.store.tally import Tally
+
+AssetEvent = dg.AssetMaterialization | dg.AssetCheckEvaluation
+
+_KEYS_AT_ONCE = 10_000
+
+
+def partitions_def(dataset_name: str, asset: str) -> dg.DynamicPartitionsDefinition:
+    return dg.DynamicPartitionsDefinition(name=partitions_name(dataset_name, asset))
+
+
+def register_partitions(instance: dg.DagsterInstance, revision: Revision) -> bool:
+    """Give each asset exactly its chunks' keys, in row order. False if some must wait."""
+    keys: dict[str, list[str]] = {asset: [] for asset in revision.assets()}
+    for chunk in revision.chunks():
+        keys[chunk.place.asset].append(chunk.partition)
+    # Deleting a key fails any live backfill that holds it.
+    may_delete = not internals.live_backfill(instance, revision.name)
+    exact = [
+        _register(instance, partitions_name(revision.name, asset), wanted, may_delete)
+        for asset, wanted in keys.items()
+    ]
+    return all(exact)
+
+
+def _register(
+    instance: dg.DagsterInstance, name: str, wanted: Sequence[str], may_delete: bool
+) -> bool:
+    # Ranges follow the order of insertion, so a key that is out of place is deleted and added
+    # again, which keeps its colour.
+    in_place = 0
+    unwanted = []
+    for key in instance.get_dynamic_partitions(name):
+        if in_place < len(wanted) and key == wanted[in_place]:
+            in_place += 1
+        else:
+            unwanted.append(key)
+    if may_delete:
+        for key in unwanted:
+            instance.delete_dynamic_partition(name, key)
+    for start in range(in_place, len(wanted), _KEYS_AT_ONCE):
+        internals.add_partitions(instance, name, wanted[start : start + _KEYS_AT_ONCE])
+    return may_delete or not unwanted
+
+
+def colour_events(
+    instance: dg.DagsterInstance, revision: Revision, tallies: Mapping[Chunk, Tally]
+) -> Iterator[dg.AssetMaterialization]:
+    """Turn red what is green but incomplete, and yield what should turn green."""
+    lost, found = [], []
+    for asset, own in by_asset(revision, tallies).items():
+        key, keys = asset_key(revision, asset), [chunk.partition for chunk in own]
+        statuses = instance.get_status_by_partition(key, keys, partitions_def(revision.name, asset))
+        for chunk, tally in own.items():
+            status = (statuses or {}).get(chunk.partition)
+            colour = status.value if status else None
+            if tally.missing and colour == "MATERIALIZED":
+                lost.append(chunk)
+            elif not tally.missing and colour in (None, "FAILED"):
+                found.append(ChunkReport(chunk, tally))
+    # Another run may have finished them since the tallies were taken.
+    lost = [chunk for chunk, tally in account(revision, lost).items() if tally.missing]
+    if lost:
+        internals.turn_red(
+            instance,
+            [(asset_key(revision, chunk.place.asset), chunk.partition) for chunk in lost],
+            {DATASET_TAG: revision.name},
+            f"The store no longer has all the rows of {len(lost):,} partition(s).",
+        )
+    for report in found:
+        yield materialization(revision, report)
+
+
+def check_events(
+    instance: dg.DagsterInstance,
+    revision: Revision,
+    tallies: Mapping[Chunk, Tally],
+    always: Collection[str] = (),
+) -> Iterator[dg.AssetCheckEvaluation]:
+    """The evaluations that would be news, and all those of the assets in `always`."""
+    for asset, own in by_asset(revision, tallies).items():
+        for evaluation in evaluations(revision, asset, own):
+            if asset in always or not internals.repeats_last_check(instance, evaluation):
+                yield evaluation
+
+
+def corrections(
+    instance: dg.DagsterInstance, revision: Revision, tallies: Mapping[Chunk, Tally]
+) -> Iterator[AssetEvent]:
+    yield from colour_events(instance, revision, tallies)
+    yield from check_events(instance, revision, tallies)

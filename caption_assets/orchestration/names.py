@@ -1,0 +1,50 @@
+"""What Dagster calls our things. This imports no Dagster, so `status` can use it."""
+
+import re
+
+from caption_assets.digests import digest
+from caption_assets.store.datasets import Dataset
+
+LOCATION = "caption_assets.definitions"
+COMPLETE = "complete"
+NO_FAILED_ROWS = "no_failed_rows"
+
+DATASET_TAG = "caption_assets/dataset"
+PROCESS_TAG = "caption_assets/process"
+UNATTENDED_TAG = "caption_assets/unattended"
+STORE_TAG = "caption_assets/store"
+SHAPE_TAG = "caption_assets/shape"
+"""On the upkeep sensor: which store the definitions came from, and what it held then."""
+SOURCE_TAG = "caption_assets/source"
+"""The change of the source that a sensor's run was asked to follow."""
+FOLLOWED_TAG = "caption_assets/followed"
+"""The same value, once the manifest has it."""
+
+
+def identifier(dataset: Dataset) -> str:
+    """The dataset's name in the letters that jobs, ops, groups and sensors are limited to."""
+    plain = _plain(dataset.name)
+    if plain != dataset.name:
+        others = set(dataset.store.storage.folders("")) - {dataset.name}
+        if plain in map(_plain, others):
+            return f"{plain}_{digest(dataset.name, length=6)}"
+    return plain
+
+
+def op_name(dataset_identifier: str, asset: str) -> str:
+    plain = _plain(asset)
+    suffix = "" if plain == asset else f"_{digest(asset, length=4)}"
+    return f"caption_{dataset_identifier}__{plain}{suffix}"
+
+
+def partitions_name(dataset_name: str, asset: str) -> str:
+    return f"{dataset_name}:{asset}"
+
+
+def selection(dataset_name: str, asset: str) -> str:
+    """As `dagster asset materialize --select` takes it."""
+    return f"{dataset_name}/{asset}"
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_]", "_", name)

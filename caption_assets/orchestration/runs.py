@@ -1,0 +1,69 @@
+"""Which runs are alive. Dagster never notices that a run's process was killed."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import dagster as dg
+import msgspec
+
+from caption_assets.host import Process
+from caption_assets.orchestration import internals
+from caption_assets.orchestration.names import DATASET_TAG, PROCESS_TAG
+from caption_assets.store.claims import live_workers
+from caption_assets.store.datasets import Dataset
+
+SILENT_SECONDS = 15 * 60
+"""A run on another host is dead once it has no heartbeat and has logged nothing for this long."""
+
+_STATUS = dg.DagsterRunStatus
+_UNDER_WAY = [_STATUS.NOT_STARTED, _STATUS.STARTING, _STATUS.STARTED, _STATUS.CANCELING]
+
+
+def process_tags(dataset: Dataset) -> dict[str, str]:
+    return {DATASET_TAG: dataset.name, PROCESS_TAG: msgspec.json.encode(Process.here()).decode()}
+
+
+@contextmanager
+def marked_as_ours(instance: dg.DagsterInstance, run_id: str, dataset: Dataset) -> Iterator[None]:
+    internals.tag_run(instance, run_id, process_tags(dataset))
+    try:
+        yield
+    finally:
+        # Under a multiprocess executor, this process ends while the run goes on.
+        internals.tag_run(instance, run_id, {PROCESS_TAG: ""})
+
+
+def fail_dead_runs(instance: dg.DagsterInstance, dataset: Dataset) -> None:
+    """Free the partitions and the places in the queue that dead runs hold."""
+    filters = dg.RunsFilter(statuses=_UNDER_WAY, tags={DATASET_TAG: dataset.name})
+    for run in instance.get_runs(filters):
+        if run.tags.get(PROCESS_TAG) and _is_dead(instance, run, dataset):
+            latest = instance.get_run_by_id(run.run_id)
+            if latest and not latest.is_finished:
+                message = "Its process died. What it committed is kept; run again for the rest."
+                internals.fail_run(instance, latest, message)
+
+
+def _is_dead(instance: dg.DagsterInstance, run: dg.DagsterRun, dataset: Dataset) -> bool:
+    alive = msgspec.json.decode(run.tags[PROCESS_TAG], type=Process).alive()
+    if alive is not None:
+        return not alive
+    if any(worker.run_id == run.run_id for worker in live_workers(dataset.storage)):
+        return False
+    return time.time() - internals.last_event_time(instance, run.run_id) > SILENT_SECONDS
+
+
+def is_busy(instance: dg.DagsterInstance, dataset: Dataset) -> bool:
+    """Whether a run or a backfill of the dataset is queued or under way, here or elsewhere."""
+    runs = instance.get_runs(dg.RunsFilter(statuses=[_STATUS.QUEUED, *_UNDER_WAY]))
+    return (
+        any(_works_on(run, dataset.name) for run in runs)
+        or internals.live_backfill(instance, dataset.name)
+        or bool(live_workers(dataset.storage))
+    )
+
+
+def _works_on(run: dg.DagsterRun, name: str) -> bool:
+    selected = run.asset_selection or ()
+    return run.tags.get(DATASET_TAG) == name or any(key.path[0] == name for key in selected)

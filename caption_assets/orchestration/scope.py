@@ -1,0 +1,94 @@
+"""What both ways in share: a run's resource, its errors, and its stream of finished chunks."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field, replace
+
+import dagster as dg
+
+from caption_assets.captioning.options import ChunkReport, Event, Notice, Options
+from caption_assets.errors import CaptionAssetsError
+from caption_assets.orchestration import internals
+from caption_assets.orchestration.runs import marked_as_ours
+from caption_assets.sources.base import Shard
+from caption_assets.store.chunks import Chunk
+from caption_assets.store.datasets import Dataset
+from caption_assets.store.revision import Revision
+from caption_assets.store.tally import Tally
+
+SCOPE = "caption_assets_scope"
+LENT_VARIABLE = "CAPTION_ASSETS_GPU_LENT"
+"""Set by launchers that lend a GPU for one run, so that the engine ends with the run."""
+
+
+@dataclass
+class Scope:
+    """Lives as long as the Dagster run. An interrupt can leave an op's generator suspended for
+    good, so the pipeline is stopped from here."""
+
+    observe: Callable[[Event], None] = lambda _: None
+    drain: threading.Event = field(default_factory=threading.Event)
+    cleanup: ExitStack = field(default_factory=ExitStack)
+    error: CaptionAssetsError | None = None
+
+    def as_resource(self) -> dg.ResourceDefinition:
+        return _resource(lambda: self)
+
+
+def _resource(make: Callable[[], Scope]) -> dg.ResourceDefinition:
+    @dg.resource(description="Stops the captioning pipeline when the run ends.")
+    def scope(_: dg.InitResourceContext) -> Iterator[Scope]:
+        made = make()
+        with made.cleanup:
+            yield made
+
+    return scope
+
+
+scope_resource = _resource(Scope)
+
+
+class Step:
+    """One op's work on one dataset."""
+
+    def __init__(self, context: dg.OpExecutionContext) -> None:
+        self.context = context
+        self.scope: Scope = getattr(context.resources, SCOPE)
+
+    def notify(self, text: str) -> None:
+        self.context.log.info(text)
+        self.scope.observe(Notice(text))
+
+    def caption(
+        self,
+        revision: Revision,
+        tallies: dict[Chunk, Tally],
+        options: Options,
+        uncounted: Sequence[Shard] = (),
+    ) -> Iterator[ChunkReport]:
+        from caption_assets.captioning.run import caption
+
+        lent = os.environ.get(LENT_VARIABLE) or os.environ.get("SLURM_JOB_ID")
+        linger = internals.launched_by_daemon(self.context.run) and not lent
+        options = replace(options, linger=linger, drain=self.scope.drain)
+        events = caption(revision, tallies, options, uncounted)
+        for event in self.scope.cleanup.enter_context(closing(events)):
+            if isinstance(event, Notice):
+                self.context.log.info(event.text)
+            self.scope.observe(event)
+            if isinstance(event, ChunkReport):
+                yield event
+
+
+@contextmanager
+def step_on(context: dg.OpExecutionContext, dataset: Dataset) -> Iterator[Step]:
+    """Our errors fail the step with their own message, and are not worth Dagster's retries."""
+    step = Step(context)
+    try:
+        with marked_as_ours(context.instance, context.run.run_id, dataset):
+            yield step
+    except CaptionAssetsError as error:
+        step.scope.error = error
+        raise dg.Failure(str(error), allow_retries=False) from None

@@ -1,0 +1,151 @@
+"""What captions a dataset with nobody watching: two sensors and a schedule, all off by default."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import dagster as dg
+import msgspec
+
+from caption_assets.digests import digest
+from caption_assets.errors import CaptionAssetsError
+from caption_assets.orchestration.job import run_config
+from caption_assets.orchestration.names import FOLLOWED_TAG, SOURCE_TAG, UNATTENDED_TAG
+from caption_assets.orchestration.runs import fail_dead_runs, is_busy
+from caption_assets.store.accounting import account
+from caption_assets.store.datasets import Dataset
+from caption_assets.store.revision import Revision
+
+MOST_TRIES = 5
+"""Runs in a row that may achieve nothing, before a sensor waits for something to change."""
+_DEFAULT_SECONDS = 300
+_MOST_SETTLE_SECONDS = 10
+
+_Tick = Callable[[dg.DagsterInstance, Dataset, str | None, float], dg.SensorResult]
+
+
+class Pursuit(msgspec.Struct):
+    """A sensor's cursor: the state that it is trying to mend, and how often it has tried."""
+
+    state: str = ""
+    since: float = 0
+    tries: int = 0
+    last_try: float = 0
+
+    @classmethod
+    def of(cls, cursor: str | None, state: str, now: float) -> "Pursuit":
+        last = msgspec.json.decode(cursor, type=cls) if cursor else cls()
+        return last if last.state == state else cls(state, since=now)
+
+    def reason_to_wait(self, interval: float, now: float) -> str | None:
+        if self.tries >= MOST_TRIES:
+            return f"{self.tries} runs changed nothing. See the last one's error, then run by hand."
+        left = self.last_try + interval * 3**self.tries - now
+        return f"Trying again in {left:.0f} s." if self.tries and left > 0 else None
+
+    def skip(self, reason: str) -> dg.SensorResult:
+        return dg.SensorResult(skip_reason=reason, cursor=msgspec.json.encode(self).decode())
+
+    def launch(self, request: dg.RunRequest, now: float) -> dg.SensorResult:
+        self.tries, self.last_try = self.tries + 1, now
+        return dg.SensorResult([request], cursor=msgspec.json.encode(self).decode())
+
+
+def follow_tick(
+    instance: dg.DagsterInstance, dataset: Dataset, cursor: str | None, interval: float
+) -> dg.SensorResult:
+    """Only looks at the source's version. Listing it is the run's work."""
+    from caption_assets.intake.sync import own_folders
+    from caption_assets.sources import source_version
+
+    settings, now = Revision(dataset).settings, time.time()
+    version = source_version(settings.source, own_folders(dataset, settings))
+    pursuit = Pursuit.of(cursor, version, now)
+    # A source can return to an earlier version, so the change is named by its time as well.
+    change = digest(version, pursuit.since)
+    if instance.get_runs(dg.RunsFilter(tags={FOLLOWED_TAG: change}), limit=1):
+        return pursuit.skip("The source has not changed.")
+    if reason := _busy(instance, dataset) or pursuit.reason_to_wait(interval, now):
+        return pursuit.skip(reason)
+    settle = min(interval, _MOST_SETTLE_SECONDS)
+    return pursuit.launch(_request(dataset, {SOURCE_TAG: change}, settle_seconds=settle), now)
+
+
+def heal_tick(
+    instance: dg.DagsterInstance, dataset: Dataset, cursor: str | None, interval: float
+) -> dg.SensorResult:
+    if reason := _busy(instance, dataset):
+        return dg.SensorResult(skip_reason=reason)
+    revision, now = Revision(dataset), time.time()
+    missing = {c.partition: t.missing for c, t in account(revision).items() if t.missing}
+    unread = len(revision.uncounted())
+    pursuit = Pursuit.of(cursor, digest(missing, unread), now)
+    if not (missing or unread):
+        return pursuit.skip("No row is missing.")
+    if cursor is None:
+        return pursuit.skip("Giving the revision sensor the first turn.")
+    if reason := pursuit.reason_to_wait(interval, now):
+        return pursuit.skip(reason)
+    return pursuit.launch(_request(dataset, follow_source=False), now)
+
+
+def dataset_sensors(
+    revision: Revision, name: str, job: dg.JobDefinition
+) -> list[dg.SensorDefinition]:
+    dataset, seconds = revision.dataset, revision.manifest.settings.get("watch", {}).get("seconds")
+    interval = int(seconds or _DEFAULT_SECONDS)
+    status = dg.DefaultSensorStatus.RUNNING if seconds else dg.DefaultSensorStatus.STOPPED
+
+    def sensor(suffix: str, tick: _Tick, description: str) -> dg.SensorDefinition:
+        def evaluate(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+            try:
+                return tick(context.instance, dataset, context.cursor, interval)
+            except CaptionAssetsError as error:
+                return dg.SensorResult(skip_reason=str(error))
+
+        return dg.SensorDefinition(
+            name=f"{name}_{suffix}",
+            evaluation_fn=evaluate,
+            job=job,
+            description=description,
+            minimum_interval_seconds=interval,
+            default_status=status,
+        )
+
+    return [
+        sensor("revisions", follow_tick, "Captions what is new when the source changes."),
+        sensor("healing", heal_tick, "Captions rows that are missing, with back-off."),
+    ]
+
+
+def dataset_schedules(
+    revision: Revision, name: str, job: dg.JobDefinition
+) -> list[dg.ScheduleDefinition]:
+    dataset, cron = revision.dataset, revision.manifest.settings.get("watch", {}).get("cron")
+    if not cron:
+        return []
+
+    def evaluate(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        if reason := _busy(context.instance, dataset):
+            return dg.SkipReason(reason)
+        return _request(dataset, settle_seconds=_MOST_SETTLE_SECONDS)
+
+    return [
+        dg.ScheduleDefinition(
+            name=f"{name}_schedule",
+            cron_schedule=cron,
+            job=job,
+            execution_fn=evaluate,
+            default_status=dg.DefaultScheduleStatus.RUNNING,
+        )
+    ]
+
+
+def _busy(instance: dg.DagsterInstance, dataset: Dataset) -> str | None:
+    fail_dead_runs(instance, dataset)
+    return "A run of this dataset is under way." if is_busy(instance, dataset) else None
+
+
+def _request(dataset: Dataset, tags: dict[str, str] | None = None, **config: Any) -> dg.RunRequest:
+    tags = {UNATTENDED_TAG: dataset.name} | (tags or {})
+    return dg.RunRequest(run_config=run_config(**config), tags=tags)

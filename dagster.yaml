@@ -1,0 +1,32 @@
+# Dagster reads this only when DAGSTER_HOME is unset. It points `dagster dev` and `dagster asset
+# materialize` at ./dagster_home, where `caption-assets` keeps its runs. (A .env file would do that
+# too, but would override a DAGSTER_HOME that is set.) The rest repeats dagster_home/dagster.yaml.
+storage:
+  sqlite:
+    base_dir: dagster_home
+
+telemetry:
+  enabled: false
+
+nux:
+  enabled: false
+
+run_queue:
+  # Runs share the engine, and each takes seconds to start: four keep it full between shards.
+  max_concurrent_runs: 4
+  dequeue_interval_seconds: 1
+  tag_concurrency_limits:
+    # Sensors and schedules never run two jobs on one dataset at once.
+    - key: caption_assets/unattended
+      value:
+        applyLimitPerUniqueValue: true
+      limit: 1
+
+run_monitoring:
+  enabled: true
+  start_timeout_seconds: 600
+
+retention:
+  sensor:
+    purge_after_days:
+      skipped: 1

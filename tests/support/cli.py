@@ -1,0 +1,77 @@
+"""The command line, as a user runs it: in a process of its own, or in this one for speed."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+from typer.testing import CliRunner
+
+from caption_assets.cli import app
+from caption_assets.errors import CaptionAssetsError
+
+PROGRAM = [sys.executable, "-m", "caption_assets"]
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def text(self):
+        return self.out + self.err
+
+
+def cli(*words, code=0):
+    """Run a command in this process, and check its exit status unless `code` is None."""
+    before = signal.getsignal(signal.SIGTERM)
+    with mock.patch.dict(os.environ):
+        result = CliRunner().invoke(app, list(map(str, words)), prog_name="caption-assets")
+    signal.signal(signal.SIGTERM, before)
+    outcome = Outcome(result.exit_code, result.stdout, result.stderr)
+    if isinstance(result.exception, CaptionAssetsError):
+        outcome = Outcome(
+            result.exception.exit_code, outcome.out, outcome.err + str(result.exception)
+        )
+    elif result.exception and not isinstance(result.exception, SystemExit):
+        raise result.exception
+    assert code in (None, outcome.code), outcome.text
+    return outcome
+
+
+def start(*words, program=PROGRAM, **options):
+    """Start a command as a process, with its output in one pipe."""
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options
+    return subprocess.Popen([*program, *map(str, words)], **options)
+
+
+def finish(process, code=0):
+    text = process.communicate()[0]
+    assert process.returncode == code, text
+    return text
+
+
+def dagster(*words, code=0):
+    """Dagster's own command line, on the test's home."""
+    env = {"DAGSTER_HOME": str(Path("dagster_home").absolute())} | os.environ
+    return finish(start(*words, program=[sys.executable, "-m", "dagster"], env=env), code)
+
+
+def status(name, *words):
+    found = json.loads(cli("status", name, "--json", *words, code=None).out)
+    assert found["total"] == sum(found[k] for k in ("captioned", "failed", "skipped", "missing"))
+    return found
+
+
+def exported(name, *words):
+    """The dataset's JSONL export, as a list."""
+    target = Path(f".{name}-export.jsonl")
+    target.unlink(missing_ok=True)
+    cli("export", name, "--format", "jsonl", "--to", target, *words)
+    return [json.loads(line) for line in target.read_bytes().splitlines()]
