@@ -1,0 +1,38 @@
+"""Datasets made through the real intake and pipeline, without the seconds that Dagster costs."""
+
+from caption_assets.captioning.options import Options
+from caption_assets.captioning.run import caption
+from caption_assets.intake.configure import Request, configure
+from caption_assets.intake.sync import sync
+from caption_assets.settings.layers import overlay
+from caption_assets.store.accounting import account
+from caption_assets.store.datasets import Store
+from caption_assets.store.revision import Revision
+from caption_assets.store.tally import add_up
+
+
+def added(source, endpoint, name="set", store=None, **settings):
+    """Add or update a dataset. `settings` are shaped like dataset.yaml."""
+    flags = overlay({"model": endpoint.model, "engine": {"endpoints": [endpoint.url]}}, settings)
+    dataset, values = configure(Store(store), Request(str(source), name, flags=flags), _ignore)
+    return sync(dataset, values, _ignore)
+
+
+def captioned(source, endpoint, name="set", store=None, *, options=None, **settings):
+    revision = added(source, endpoint, name, store, **settings)
+    caption_missing(revision, **(options or {}))
+    return Revision(revision.dataset)
+
+
+def caption_missing(revision, **options):
+    """Run the pipeline to its end, and return its events."""
+    options = Options("test", **options)
+    return list(caption(revision, account(revision), options, revision.uncounted()))
+
+
+def tally(revision):
+    return add_up(account(revision).values())
+
+
+def _ignore(_):
+    pass
