@@ -101,8 +101,10 @@ class ChatEngine:
             silent = isinstance(fault, faults.TimedOut) and server.pace.replies == replies
             if (silent or isinstance(fault, faults.Unreachable)) and course.sent >= server.up_since:
                 take_down(pool, server, fault, course.example)
+                server.troubled_since = min(server.troubled_since, course.sent)
             elif isinstance(fault, faults.Throttled):
                 pool.stop_if_hopeless()
+                pool.tell_of_pause(server)
             return fault
 
     async def _attempts(self, course: _Course, server: Server) -> Answer:

@@ -30,9 +30,11 @@ class Unreachable(Fault):
 
 
 class Throttled(Fault):
-    def __init__(self, message: str, seconds: float | None) -> None:
+    def __init__(self, message: str, seconds: float | None, *, too_many: bool = True) -> None:
         super().__init__(message)
         self.seconds = seconds
+        self.too_many = too_many
+        """Whether it asks for fewer requests, and not only for a pause."""
 
 
 class Crashed(Fault):
@@ -124,8 +126,8 @@ def fault_in(status: int, headers: Mapping[str, str], body: Any, said: str) -> F
         return Fatal(f"is out of credit {told}. Add credit, then run the same command to resume")
     if status == 429 and not _TOO_LONG.search(clues):
         return Throttled(f"is limiting requests {told}", _retry_after(headers))
-    if status == 503 and (seconds := _retry_after(headers)) is not None:
-        return Throttled(f"is unavailable {told}", seconds)
+    if status == 503 and (seconds := _retry_after(headers)):
+        return Throttled(f"is unavailable {told}", seconds, too_many=False)
     if _BLIND.search(clues):
         return Fatal(f"has a model that cannot see pictures {told}. Choose one with --model")
     if status < 500 and _FILTERED.search(clues):

@@ -55,12 +55,14 @@ class Pace:
         self._level = max(self._level, min(int(rate * max(ahead, 1.0)), MOST))
 
     def throttled(self, sent: float, in_flight: int, retry_after: float | None) -> None:
-        now = time.monotonic()
         wait = retry_after or 0.0
         # The requests that were already out when the level was cut say nothing of the new level.
         if sent >= self._last_cut:
-            self._last_cut = now
+            self._last_cut = time.monotonic()
             self._allowed = max(min(self.limit, in_flight) / 2, 1)
             wait = wait or limits.pause(self._cuts_in_a_row)
             self._cuts_in_a_row += 1
-        self.not_before = max(self.not_before, now + wait)
+        self.pause(wait)
+
+    def pause(self, seconds: float) -> None:
+        self.not_before = max(self.not_before, time.monotonic() + seconds)

@@ -18,6 +18,8 @@ from caption_assets.settings.engine import EndpointSettings
 if TYPE_CHECKING:
     from caption_assets.engines.local import LocalServer, LocalServers
 
+_LONG_PAUSE_SECONDS = 10
+
 
 class Pool:
     def __init__(
@@ -106,6 +108,14 @@ class Pool:
         if all(server.hopeless for server in self.servers):
             self.waiting.end(JobError("\n".join(server.complaint() for server in self.servers)))
         self.waiting.check()
+
+    def tell_of_pause(self, server: Server) -> None:
+        """Once for each pause that is long enough to look like a hang."""
+        now = time.monotonic()
+        wait = server.pace.not_before - now
+        if wait > _LONG_PAUSE_SECONDS and now > server.pause_told_until:
+            server.pause_told_until = server.pace.not_before
+            self.notify(f"{server.label} {server.trouble}. Waiting {wait:.0f} s.")
 
     def _least_loaded(self) -> Server | None:
         roomy = [server for server in self.servers if server.has_room]

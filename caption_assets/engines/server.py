@@ -38,6 +38,7 @@ class Server:
     """What has kept it from giving a good reply since `troubled_since`."""
     troubled_since: float = 0.0
     failures: int = 0
+    pause_told_until: float = 0.0
 
     @property
     def has_room(self) -> bool:
@@ -85,7 +86,10 @@ class Server:
             )
         except faults.Throttled as fault:
             self.answered = True
-            pace.throttled(sent, self.busy, fault.seconds)
+            if fault.too_many:
+                pace.throttled(sent, self.busy, fault.seconds)
+            else:
+                pace.pause(fault.seconds or 0)
             self.suffer(fault)
             raise
         finally:

@@ -9,6 +9,7 @@ import contextlib
 import inspect
 import random
 import re
+import socket
 import threading
 import time
 from dataclasses import dataclass
@@ -101,10 +102,12 @@ class StandIn:
         """Die as a killed process does, dropping every connection. A script may call this too."""
         if self._thread is None:
             return
-        with contextlib.suppress(RuntimeError):  # A script has stopped it already.
+        if threading.current_thread() is self._thread:
+            self._stopping.set()
+            return
+        with contextlib.suppress(RuntimeError):  # It has stopped already.
             self._loop.call_soon_threadsafe(self._stopping.set)
-        if threading.current_thread() is not self._thread:
-            self._thread.join()
+        self._thread.join()
 
     def __enter__(self):
         return self.start()
@@ -122,13 +125,16 @@ class StandIn:
         app.router.add_post("/reset", self._reset)
         runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
         await runner.setup()
-        site = web.TCPSite(runner, "127.0.0.1", self.port, backlog=2048)
-        await site.start()
-        self.port = runner.addresses[0][1]
+        listener = socket.create_server(("127.0.0.1", self.port), backlog=2048)
+        self.port = listener.getsockname()[1]
+        await web.SockSite(runner, listener, backlog=2048).start()
         ready.set()
         await self._stopping.wait()
-        await site.stop()
-        await asyncio.sleep(0.01)  # Connections that were just accepted get their transports.
+        # asyncio leaves a connection open and mute if its server closes just as it is accepted.
+        with contextlib.suppress(NotImplementedError):
+            self._loop.remove_reader(listener)
+        for _ in range(5):
+            await asyncio.sleep(0)
         for connection in runner.server.connections:
             if connection.transport:
                 connection.transport.abort()
