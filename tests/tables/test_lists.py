@@ -84,6 +84,7 @@ def test_the_url_may_follow_the_caption():
     [
         ['"Unclosed', "plain", 'a 12"'],
         ['"Unclosed', 'a 12"', "plain"],
+        ['"Unclosed', 'photo.jpg"'],
         ['"Hello" world', '"', 'say "hi"', '"last'],
     ],
 )

@@ -99,10 +99,12 @@ def _joined(
 
 def _is_one_row(parts: list[str], delimiter: str, width: int) -> bool:
     """The last line may look like a row only by holding the picture that the first line lacks."""
-    cells = split("\n".join(parts), delimiter)
-    gained = references(cells) - references(split(parts[0], delimiter))
+    cells = _parse("\n".join(parts), delimiter)[0]
+    own = references([cell if "\n" not in cell else "" for cell in cells])
+    gained = own - references(split(parts[0], delimiter))
     last = _row_references(parts[-1], delimiter, width)
-    return used_width(cells) <= width and (not last or bool(last & gained))
+    fits = used_width([cell.strip() for cell in cells]) <= width
+    return fits and (not last or bool(gained))
 
 
 def _row_references(text: str, delimiter: str, width: int) -> set[int]:

@@ -81,10 +81,11 @@ def _lone(texts: list[str], delimiter: str) -> str:
 
 
 def _delimiter(texts: list[str], *, is_csv: bool) -> str:
-    if 2 * sum("\t" in text for text in texts) > len(texts):
-        return "\t"
     scores = {d: _score(texts, d, is_csv) for d in _DELIMITERS}
     best = max(scores, key=scores.__getitem__)
+    headed = scores[best][0]
+    if not headed and 2 * sum("\t" in text for text in texts) > len(texts):
+        return "\t"
     if any(scores[best]):
         return best
     # No URL holds a tab, so even one sets a caption apart.
