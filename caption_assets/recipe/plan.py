@@ -122,8 +122,8 @@ def _resolved(settings: Settings) -> Iterator[StageSettings]:
         # A stage's preset replaces the file's: `tags` under `ocr` must not inherit its rules.
         defaults = shared | {"preset": None} if own.get("preset") else shared
         for layer in (defaults, own):
-            if layer.get("preset"):
-                options = overlay(options, preset_options(layer["preset"]))
+            if preset := layer.get("preset"):
+                options = overlay(options, preset_options(preset))
             options = overlay(options, {k: v for k, v in layer.items() if v != []})
         if not options.get("prompts"):
             options = overlay(preset_options(DEFAULT_PRESET), options)

@@ -19,7 +19,7 @@ class Verdict:
     text: str = ""
     """The caption, where there is no fault."""
     raw: str = ""
-    """The reply less its reasoning. Judging it again, under any rules, is like judging the reply."""
+    """The reply less its reasoning. Under any rules, judging it is like judging the reply."""
     flags: tuple[str, ...] = ()
     fault: str | None = None
     """The name of the rule that the reply broke."""

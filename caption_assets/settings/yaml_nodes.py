@@ -16,6 +16,10 @@ MAX_CHARACTERS = 4 * MAX_BYTES
 QUOTE_TEXT = "Put text that holds ': ', or starts with '{' or '[', in quotes."
 QUOTE_PATH = "Put a Windows path in single quotes: in double quotes, a backslash is an escape."
 
+# YAML takes these for letters, so as indentation they would move a setting to another section.
+_ODD_SPACE = re.compile("[\xa0\u2000-\u200b\u202f\u3000]")
+_USE_SPACES = "Replace the no-break or wide spaces, which come with pasted text, by plain ones."
+
 
 class NodeError(yaml.MarkedYAMLError):
     """A fault of our own finding, whose wording is safe to show."""
@@ -36,7 +40,7 @@ class Loader(yaml.SafeLoader):
         self._sizes: dict[yaml.Node, _Size] = {}
         self._depth = 0
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         event = self.peek_event()  # type: ignore[no-untyped-call]
         self._depth += 1
         _check(_Size(len(self._sizes), 0, self._depth), event)
@@ -81,6 +85,8 @@ def _check_keys(node: yaml.MappingNode) -> None:
     for key, _ in node.value:
         if not isinstance(key, yaml.ScalarNode):
             raise NodeError(f"a name was expected. {QUOTE_TEXT}", key)
+        if key.style is None and _ODD_SPACE.match(key.value):
+            raise NodeError(f"YAML cannot read this indentation. {_USE_SPACES}", key)
         if key.value in seen:
             raise given_twice(key, seen[key.value])
         seen[key.value] = key
@@ -110,6 +116,13 @@ def _hint(error: yaml.MarkedYAMLError) -> str:
     said = f"{error.context} {error.problem}"
     if "'\\t'" in said:
         return "YAML does not take tabs: use spaces."
+    mark = error.problem_mark
+    if mark and mark.buffer:
+        near = mark.buffer.splitlines()[max(0, mark.line - 1) : mark.line + 1]
+        if any(map(_ODD_SPACE.search, near)):
+            return _USE_SPACES
+    if "'`'" in said:
+        return "Remove the ``` lines of Markdown, and put text that starts with ` in quotes."
     if "escape" in said:
         return QUOTE_PATH
     if "single document" in said:

@@ -67,6 +67,9 @@ def _section(loader: Loader, node: yaml.MappingNode, fields: dict[str, Any]) -> 
             raise given_twice(key, keys[name])
         annotation = fields.get(name, Any)
         value = read_node(loader, child, annotation, name)
+        if name == "prompts" and value is None:
+            # Passing over it would caption the whole dataset with the default prompt.
+            raise NodeError(f"'{key.value}' is blank. Give a prompt, or remove the line.", key)
         if name == "source" and isinstance(value, str):
             value = {"location": value}
         # A null that a setting can take unsets it in the layer below.

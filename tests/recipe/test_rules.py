@@ -33,7 +33,7 @@ def test_false_alarms_on_real_captions_are_under_one_percent():
 def test_hard_cases():
     result = tally(hard_cases())
     assert not result.false_alarms and not result.misnamed
-    known = ["Valitettavasti", "Samahani,", "Sajnálom,", "A"]
+    known = ["Valitettavasti", "Samahani,", "Sajnálom,"]
     assert [case["text"].split()[0] for case in result.misses] == known
 
 

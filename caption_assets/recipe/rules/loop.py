@@ -25,6 +25,8 @@ def check(draft: Draft) -> Fault | None:
         unit = _repeated_run(text, draft.stopped_short)
         if not unit and prose:
             unit = _only_repeats(text) or _repeated_clause(text)
+        if not unit and prose and draft.stopped_short:
+            unit = _counting(text)
         if unit:
             return _fault(f"The reply keeps repeating {unit[:60]!r}")
     return None
@@ -62,6 +64,16 @@ def _repeated_run(text: str, stopped_short: bool) -> str | None:
             looped = len(run.encode()) >= 48 or (repeats >= 6 and len(run) >= 24)
             looped = looped and not _is_short_quote(text, start, end)
         if looped:
+            return unit
+    return None
+
+
+def _counting(text: str) -> str | None:
+    """The same words with another number each time, up to the token limit."""
+    text = re.sub(r"\d+", "#", text)
+    for start, end, period in _runs(text):
+        unit = text[start : start + period]
+        if end == len(text) and end - start >= 10 * period and _LETTER.search(unit):
             return unit
     return None
 

@@ -183,6 +183,7 @@ length:
     - แมวนอนอยู่บนเสื่อ ด้านหลังมีหน้าต่
     - 猫、屋内、ソファ、昼寝、ひ
     - "OPENING HOURS\nMonday to Friday\nNine to fi"
+    - "Row 1: red\nRow 2: red\nRow 3: blue\nRow 4: green\nRow 5: r"
     - <think>Fur.</think>A cat sits on a mat. It
   cut_off:
     - A cat sits on a mat beside a
