@@ -2,6 +2,10 @@
 
 import asyncio
 import base64
+import json
+import subprocess
+import sysconfig
+from pathlib import Path
 
 import aiohttp
 
@@ -52,3 +56,15 @@ def hold(model, idle_seconds):
         input()
     except EOFError:
         asyncio.run(servers.close())
+
+
+def command(*arguments):
+    program = Path(sysconfig.get_path("scripts"), "caption-assets")
+    done = subprocess.run([program, *arguments], capture_output=True, encoding="utf-8")
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def exported(name):
+    command("export", name, "--format", "jsonl", "--to", "out.jsonl")
+    return [json.loads(line) for line in Path("out.jsonl").read_text("utf-8").splitlines()]

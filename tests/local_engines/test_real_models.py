@@ -3,8 +3,6 @@
 import json
 import os
 import re
-import subprocess
-import sysconfig
 from pathlib import Path
 
 import jsonschema
@@ -12,6 +10,7 @@ import psutil
 import pytest
 import yaml
 
+from tests.local_engines.runs import command, exported
 from tests.support.vllm import REAL_ENGINE, real_environment
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(1800)]
@@ -22,18 +21,6 @@ SCHEMA = {
     "required": ["place", "animal"],
     "additionalProperties": False,
 }
-
-
-def command(*arguments):
-    program = Path(sysconfig.get_path("scripts"), "caption-assets")
-    done = subprocess.run([program, *arguments], capture_output=True, encoding="utf-8")
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout + done.stderr
-
-
-def exported(name):
-    command("export", name, "--format", "jsonl", "--to", "out.jsonl")
-    return [json.loads(line) for line in Path("out.jsonl").read_text("utf-8").splitlines()]
 
 
 def subjects_named(captions, shared_data):

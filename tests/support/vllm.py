@@ -26,7 +26,9 @@ def real_environment():
         "CAPTION_ASSETS_VLLM": program("vllm"),
         "VLLM_TARGET_DEVICE": "cpu",
         "VLLM_CPU_KVCACHE_SPACE": "1",
+        # Threads that are pinned, or that spin, crawl when other tests share the cores.
         "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+        "OMP_WAIT_POLICY": "PASSIVE",
     }
 
 

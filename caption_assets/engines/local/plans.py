@@ -88,7 +88,7 @@ def _cpu_plan(model: str, stage: StageSettings, settings: EngineSettings) -> Pla
         label="cpu",
         model=model,
         command=command,
-        # Threads that spin while they wait are many times slower once other programs want the cores.
+        # Threads that spin while they wait crawl once other programs want the same cores.
         environment=_NO_TELEMETRY | {"OMP_WAIT_POLICY": "PASSIVE"},
         gpus=[],
         capacity=CPU_CAPACITY,
