@@ -23,7 +23,6 @@ from caption_assets.sources.trees.base import THREADS, FileTree, Walk
 class Found:
     tree: FileTree
     files: list[SourceFile]
-    """In natural order."""
     metadata: list[SourceFile] = field(default_factory=list)
     """The metadata files beside them, whether or not a pattern matched those too."""
     whole: bool = False
@@ -61,7 +60,6 @@ def discover(settings: SourceSettings, ignore: Sequence[str]) -> Found:
         raise SourceError(
             f"Found no files at {location}. Check the path, and that it is not empty."
         )
-    found.files.sort(key=lambda file: names.natural(file.path))
     found.metadata.sort(key=lambda file: names.natural(file.path))
     return replace(found, revision=revision, broken_links=walk.broken_links)
 
@@ -71,7 +69,7 @@ def source_version(settings: SourceSettings, ignore: Sequence[str]) -> str:
         return str(_pin(settings).revision)
     found = discover(settings, ignore)
     files = without_sidecars(found.files) + found.metadata
-    return digest([(file.path, file.version) for file in files])
+    return digest(sorted((file.path, file.version) for file in files))
 
 
 def without_sidecars(files: list[SourceFile]) -> list[SourceFile]:

@@ -26,6 +26,7 @@ def list_source(
     settle_seconds: float,
 ) -> Listing:
     found = discover(settings, ignore)
+    found.files.sort(key=lambda file: names.natural(file.path))
     if found.broken_links:
         notify(f"These links lead nowhere: {names.some(found.broken_links)}.")
     previous = previous or Listing(root=found.tree.root, shards=())

@@ -1,6 +1,5 @@
 """What a file's name says about it."""
 
-import posixpath
 import re
 
 from caption_assets.images import PICTURE_SUFFIXES
@@ -15,12 +14,13 @@ _DIGITS = re.compile(r"([0-9]+)")
 
 
 def suffix(path: str) -> str:
-    return posixpath.splitext(path)[1].lower()
+    return path[len(stem(path)) :].lower()
 
 
 def stem(path: str) -> str:
-    """The whole path, less its last extension."""
-    return posixpath.splitext(path)[0]
+    """The whole path, less its last extension. Quicker than splitext, over a million files."""
+    rest, dot, ending = path.rpartition(".")
+    return rest if dot and "/" not in ending else path
 
 
 def is_picture(path: str) -> bool:
@@ -41,7 +41,7 @@ def is_paperwork(path: str) -> bool:
 
 
 def is_hidden(path: str) -> bool:
-    return any(part.startswith(".") or part in _SYSTEM for part in path.split("/"))
+    return "/." in f"/{path}" or not _SYSTEM.isdisjoint(path.split("/"))
 
 
 def natural(path: str) -> tuple[str, str]:

@@ -4,7 +4,7 @@ import re
 from fnmatch import fnmatchcase
 from itertools import islice
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 from fsspec.utils import glob_translate
 
 from caption_assets.errors import SourceError
@@ -62,7 +62,7 @@ def _expand(text: str) -> list[str]:
         raise too_many
     try:
         choices = list(islice(braceexpand(text, escape=False), MAX_EXPANSIONS + 1))
-    except UnbalancedBracesError:
+    except ValueError:  # Unbalanced braces are part of a name.
         return [text]
     if len(choices) > MAX_EXPANSIONS:
         raise too_many

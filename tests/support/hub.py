@@ -56,7 +56,7 @@ def refusal(status, code):
 class Hub:
     """`env` points a child process here, and the `hub` fixture points this one.
 
-    Private and gated repos, and all writes, need `token`. `page_size` and `ignore_range` can be set.
+    Private and gated repos, and writes, need `token`. `page_size` and `ignore_range` can be set.
     """
 
     token = "hf_loopback"
@@ -107,7 +107,7 @@ class Hub:
         return state.commits[state.branches.get(revision, revision)]
 
     def fail(self, path_part, status, times=1, headers=None):
-        """Answers the next requests whose path holds `path_part`. Status "cut" drops in mid-body."""
+        """Answers the next requests whose path holds `path_part`. "cut" drops in mid-body."""
         self._faults += [(path_part, status, headers)] * times
 
     def bytes_served(self, path_part="/resolve/"):

@@ -67,7 +67,8 @@ class Descriptions:
     def _read(self, found: Found, file: SourceFile, settling: Settling) -> None:
         folder = posixpath.dirname(file.path)
         rows: dict[tuple[str, ...], dict[str, Any]] = {}
-        absent, repeated = [], []
+        absent: list[str] = []
+        repeated: list[str] = []
         with found.tree.open(file) as stream:
             for cells, values in read_metadata_file(stream, file.path):
                 paths = tuple(self._find(folder, cell) for cell in cells)

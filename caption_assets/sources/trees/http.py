@@ -84,7 +84,7 @@ def whole_body(response: httpx2.Response, path: str) -> Iterator[bytes]:
 
 
 class HttpFile:
-    """If the server ignores Range, the file is kept in a temporary one for as long as it is open."""
+    """If the server ignores Range, a temporary copy is kept for as long as the file is open."""
 
     def __init__(self, file: SourceFile, get: Get) -> None:
         self._file, self._get = file, get

@@ -6,10 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import BinaryIO
+from urllib.parse import quote
 
 import httpx2
 from huggingface_hub import HfApi, RepoFile, errors, get_session, hf_hub_url
-from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
+from huggingface_hub.utils import (  # type: ignore[attr-defined]
+    build_hf_headers,
+    hf_raise_for_status,
+    paginate,
+)
 
 from caption_assets.errors import SourceError
 from caption_assets.sources import names
@@ -44,14 +49,17 @@ class HubTree(FileTree):
         return str(info.sha)
 
     def walk(self, folder: str, walk: Walk) -> Iterator[SourceFile]:
-        at = self._at
+        # HfApi.list_repo_tree asks the same, but would wait for ever on a stalled connection.
+        revision = quote(self._at.revision or "main", safe="")
+        url = f"{self._api.endpoint}/api/datasets/{self._at.repo}/tree/{revision}"
+        url += f"/{quote(folder, safe='')}" if folder else ""
         try:
             with self._reaching(folder):
-                for entry in self._api.list_repo_tree(
-                    at.repo, folder, recursive=True, revision=at.revision, repo_type="dataset"
+                for entry in paginate(
+                    url, {"recursive": True}, self._headers, http.TIMEOUT_SECONDS
                 ):
-                    if isinstance(entry, RepoFile) and not names.is_hidden(entry.path):
-                        yield _file(entry)
+                    if entry["type"] == "file" and not names.is_hidden(entry["path"]):
+                        yield _file(RepoFile(**entry))  # type: ignore[no-untyped-call]
         except FileChanged:
             return
 
