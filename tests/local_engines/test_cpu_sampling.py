@@ -9,14 +9,14 @@ pytestmark = pytest.mark.heavy
 LOGITS = [2.0, 1.9, 1.5, 1.0, -0.5, 1.7]
 
 
-def draws(count=300, prompt=(0,), reply=(), **sampling):
+def draws(count=300, prompt=(0,), reply=(), logits=LOGITS, **sampling):
     import torch
     from transformers import GenerationConfig
 
     from caption_assets.engines.local.cpu_sampling import Sampler
 
     sampler = Sampler(ChatRequest("model", [], **{"seed": 1} | sampling), GenerationConfig())
-    return [sampler.choose(torch.tensor(LOGITS), [*prompt], [*reply]) for _ in range(count)]
+    return [sampler.choose(torch.tensor(logits), [*prompt], [*reply]) for _ in range(count)]
 
 
 @pytest.mark.parametrize(
@@ -47,3 +47,8 @@ def test_penalties_move_the_greedy_choice():
 
 def test_a_seed_decides_the_draws():
     assert draws(temperature=1) == draws(temperature=1) != draws(temperature=1, seed=-2)
+
+
+def test_rounding_does_not_change_a_seeds_draws():
+    first, second = ([1.0, 1.0 + error, 0.5] for error in (1e-6, -1e-6))
+    assert draws(temperature=1, logits=first) == draws(temperature=1, logits=second)

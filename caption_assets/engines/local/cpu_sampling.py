@@ -24,12 +24,15 @@ class Sampler:
         logits = self._penalized(logits.to("cpu", torch.float32, copy=True), prompt, reply)
         if self._temperature < 1e-5:
             return int(logits.argmax())
-        chances, tokens = (logits / self._temperature).softmax(-1).sort(descending=True)
-        chances = chances[chances >= chances[0] * (self._request.min_p or 0)]
+        chances = (logits / self._temperature).softmax(-1)
+        kept = chances.sort(descending=True).values
+        kept = kept[kept >= kept[0] * (self._request.min_p or 0)]
         if self._top_k > 0:
-            chances = chances[: self._top_k]
-        chances = chances[chances.cumsum(0) - chances < self._top_p * chances.sum()]
-        return int(tokens[torch.multinomial(chances, 1, generator=self._random)])
+            kept = kept[: self._top_k]
+        kept = kept[kept.cumsum(0) - kept < self._top_p * kept.sum()]
+        # Drawn over the whole vocabulary in its own order, so that a seed's random numbers meet
+        # the same tokens whatever rounding the rest of the batch causes.
+        return int(torch.multinomial(chances * (chances >= kept[-1]), 1, generator=self._random))
 
     def _penalized(self, logits: torch.Tensor, prompt: list[int], reply: list[int]) -> torch.Tensor:
         """As in vLLM, only the repetition penalty counts the prompt's tokens."""
