@@ -4,7 +4,8 @@
     python -m benchmarks.rules generate --to replies.jsonl FOLDER_OR_TAR...
 
 `generate` writes replies of the CPU model with `"label": null`. Read each one and label it `ok`,
-or with the fault that it has, before it joins tests/recipe/data.
+or with the fault that it has, before it joins tests/recipe/data. The replies there are of the
+sample files' `photos` and `shards/wds/cc12m-train-0000.tar`.
 """
 
 import argparse
