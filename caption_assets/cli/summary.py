@@ -17,6 +17,8 @@ def summarise(revision: Revision, tally: Tally) -> None:
 def details(revision: Revision, tally: Tally) -> list[str]:
     counts = {"failed": tally.reasons, "to try again": tally.retryable, "flagged": tally.flags}
     lines = [f"{label}: {listed(found)}" for label, found in counts.items() if found]
+    if tally.total and tally.skipped == tally.total:
+        lines.append(f"no row matches the filter: {revision.manifest.settings.get('where')}")
     if unread := len(revision.uncounted()):
         lines.append(f"not yet read, so not counted: {counted(unread, 'shard')}")
     return lines

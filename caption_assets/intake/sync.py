@@ -87,7 +87,8 @@ def draft(
 
 def own_folders(dataset: Dataset, settings: Settings) -> list[str]:
     """Folders that we write, which are no part of the source even if they lie inside it."""
-    exports = [export.to for export in settings.exports.values()]
+    # Sidecars go beside the pictures, so their folder stays part of the source.
+    exports = [export.to for export in settings.exports.values() if export.format != "txt"]
     home = os.environ.get("DAGSTER_HOME") or "dagster_home"
     folders = [dataset.store.location, home, *exports]
     paths = [os.path.abspath(folder) for folder in folders if "://" not in folder]

@@ -9,13 +9,23 @@ from caption_assets.store.storage import Storage
 class StoredBlobs:
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
+        self._unsaved: dict[str, bytes] | None = None
+
+    def keep_in_memory(self) -> None:
+        """From now on write nothing, for a look at a source that must leave the store as it is."""
+        self._unsaved = {}
 
     def put(self, data: bytes) -> str:
         name = _name(data)
-        self.storage.write(name, data)
+        if self._unsaved is None:
+            self.storage.write(name, data)
+        else:
+            self._unsaved[name] = data
         return name
 
     def get(self, name: str) -> bytes:
+        if self._unsaved and name in self._unsaved:
+            return self._unsaved[name]
         try:
             data = self.storage.read(name)
         except FileNotFoundError:

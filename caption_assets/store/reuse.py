@@ -199,6 +199,11 @@ class ReuseIndex:
             ) from error
 
 
+def delete_index(dataset_id: str) -> None:
+    """On this host. Others drop theirs when they next see the manifest's count of prunes."""
+    _delete(cache_folder(dataset_id).glob("reuse-*"))
+
+
 def _insert_many(db: sqlite3.Connection, insert: str, rows: Sequence[tuple[object, ...]]) -> None:
     # Not executemany: it gives up the GIL for each row, and waits for the busy event loop to get
     # it back, holding the write lock all the while.

@@ -1,5 +1,10 @@
 """Datasets made through the real intake and pipeline, without the seconds that Dagster costs."""
 
+import os
+import re
+import shutil
+from pathlib import Path
+
 from caption_assets.captioning.options import Options
 from caption_assets.captioning.run import caption
 from caption_assets.intake.configure import Request, configure
@@ -7,6 +12,7 @@ from caption_assets.intake.sync import sync
 from caption_assets.settings.layers import overlay
 from caption_assets.store.accounting import account
 from caption_assets.store.datasets import Store
+from caption_assets.store.entries import entries
 from caption_assets.store.revision import Revision
 from caption_assets.store.tally import add_up
 
@@ -32,6 +38,39 @@ def caption_missing(revision, **options):
 
 def tally(revision):
     return add_up(account(revision).values())
+
+
+def captions_by_key(revision):
+    return {entry.record.key: entry.captions for entry in entries(revision) if entry.captions}
+
+
+def captioned_numbers(revision):
+    """The painted number of each captioned row, in source order, once each caption is seen to
+    name its own row's number."""
+    numbers = []
+    for entry in entries(revision):
+        if entry.captions:
+            number = entry.metadata.get("number")
+            if number is None:
+                number = int(re.findall(r"\d+", entry.record.key)[-1])
+            assert entry.captions[0] == f"A picture of number {number}.", entry.record.key
+            numbers.append(number)
+    return numbers
+
+
+def asked(endpoint):
+    """The numbers that the endpoint has been sent since this was last called, sorted."""
+    numbers = sorted(number for request in endpoint.requests for number in request.numbers)
+    endpoint.reset()
+    return numbers
+
+
+def result_files(name="set"):
+    return sorted(Path("captions", name, "results").rglob("*.parquet"))
+
+
+def delete_caches():
+    shutil.rmtree(os.environ["CAPTION_ASSETS_CACHE"], ignore_errors=True)
 
 
 def _ignore(_):

@@ -1,0 +1,27 @@
+"""`verify`: check every result file, and set the damaged ones aside."""
+
+from typer import Exit
+
+from caption_assets.cli.app import command
+from caption_assets.cli.flags import NameArgument, StoreFlag, open_revision
+from caption_assets.cli.output import command_line, counted, say
+
+
+@command("verify", "Maintain", "photos")
+def verify(name: NameArgument, store: StoreFlag = None) -> None:
+    """Read every result file with its checksum, and move damaged ones to damaged/."""
+    from caption_assets.cli.summary import summarise
+    from caption_assets.maintenance.verify import verify as verify_files
+    from caption_assets.store.accounting import account
+    from caption_assets.store.tally import add_up
+
+    revision = open_revision(name, store)
+    seen, damaged = verify_files(revision.dataset)
+    say(f"Read {counted(seen, 'result file')}: {len(damaged):,} damaged.")
+    for file in damaged:
+        say(f"  set aside: {file.path}")
+    tally = add_up(account(revision).values())
+    summarise(revision, tally)
+    if tally.missing:
+        say(f"Next: {command_line('run', revision.name, store=store)}")
+    raise Exit(int(bool(damaged)))

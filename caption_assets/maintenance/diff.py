@@ -1,0 +1,52 @@
+"""What changed from one revision to another: by file for loose pictures, and else by shard."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+
+from caption_assets.sources.base import Shard
+from caption_assets.sources.folders import KIND as LOOSE
+from caption_assets.store.accounting import account
+from caption_assets.store.revision import Revision
+from caption_assets.store.tally import add_up
+
+
+@dataclass(frozen=True)
+class Difference:
+    added: dict[str, int | None]
+    changed: dict[str, int | None]
+    removed: dict[str, int | None]
+    """Each maps a picture's or a shard's path to its number of rows, where that is known."""
+    recipe_changed: bool
+    missing: int
+    most_calls: int
+    """Before reuse, and without retries of rejected replies."""
+
+
+def compare(before: Revision, after: Revision) -> Difference:
+    gone, new = dict(_only_in(before, after)), dict(_only_in(after, before))
+    missing = add_up(account(after).values()).missing
+    return Difference(
+        added={path: rows for path, rows in new.items() if path not in gone},
+        changed={path: rows for path, rows in new.items() if path in gone},
+        removed={path: rows for path, rows in gone.items() if path not in new},
+        recipe_changed=before.manifest.recipe_id != after.manifest.recipe_id,
+        missing=missing,
+        most_calls=missing * sum(len(stage.settings.prompts) for stage in after.recipe.stages),
+    )
+
+
+def _only_in(revision: Revision, other: Revision) -> Iterator[tuple[str, int | None]]:
+    others = {shard.id: shard for shard in other.shards}
+    for shard in revision.shards:
+        twin = others.get(shard.id)
+        if shard.kind != LOOSE:
+            if twin is None:
+                yield shard.path, shard.rows
+        elif rows := sorted(_live(shard) - (_live(twin) if twin else set())):
+            with closing(revision.open(shard)) as reader:
+                yield from ((row.key, 1) for row in reader.read(rows, pictures=False))
+
+
+def _live(shard: Shard) -> set[int]:
+    return set(range(shard.rows or 0)) - set(shard.removed)

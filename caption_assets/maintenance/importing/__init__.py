@@ -1,0 +1,1 @@
+"""Captions that CaptionFlow has already paid for."""
