@@ -56,7 +56,7 @@ def test_real_vllm_names_most_subjects_and_keeps_to_a_schema(shared_data, monkey
         monkeypatch.setenv(name, value)
     # Text-only, because the pictures are the slow part on a CPU.
     facts = {"prompt": "Classify: {column:caption}", "json_schema": SCHEMA, "text_only": True}
-    stages = [{"name": "caption"}, {"name": "facts", **facts}]
+    stages = [{"name": "caption"}, {"name": "facts", "sampling": {"max_tokens": 96}, **facts}]
     config = yaml.safe_dump({"engine": REAL_ENGINE, "stages": stages})
     Path("recipe.yaml").write_text(config, encoding="utf-8")
 
