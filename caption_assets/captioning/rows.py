@@ -18,6 +18,7 @@ from caption_assets.recipe.plan import Call, Stage
 from caption_assets.recipe.rules import judge
 from caption_assets.recipe.verdict import Reply, Verdict
 from caption_assets.sources.base import Row
+from caption_assets.store.edits import Edits, captioned_by_hand, failed_by_model
 from caption_assets.store.records import Output, Record, Status, content_hash
 from caption_assets.store.reuse import Known, ReuseIndex, reuse_key
 from caption_assets.store.revision import Revision
@@ -48,6 +49,7 @@ class RowCaptioner:
     def __init__(self, revision: Revision, options: Options, fleet: Fleet, reuse: ReuseIndex):
         self._stages = revision.recipe.stages
         self._placeholders = set(revision.settings.placeholders)
+        self._edits = Edits(revision.dataset.storage)
         self._options = options
         self._fleet = fleet
         self._reuse = reuse
@@ -63,8 +65,16 @@ class RowCaptioner:
         except RowError as error:
             attempts = (job.prior.attempts if job.prior else 0) + 1
             final = error.permanent or attempts >= MOST_ATTEMPTS
-            return self._record(job, "failed" if final else "retryable", error, attempts)
+            record = self._record(job, "failed" if final else "retryable", error, attempts)
+            return await self._unless_edited(record)
         return self._record(job, "captioned")
+
+    async def _unless_edited(self, record: Record) -> Record:
+        if failed_by_model(record):
+            edits = await asyncio.to_thread(self._edits.in_force)
+            if content_hash(record.pictures) in edits:
+                return captioned_by_hand(record)
+        return record
 
     def unfinished(self, job: Job) -> Record:
         """Keeps the outputs that the row has so far, at no cost in attempts."""

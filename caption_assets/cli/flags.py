@@ -113,9 +113,13 @@ class DatasetFlags:
 
 
 def with_dataset_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of the command's first parameter, a DatasetFlags, in its place."""
-    shared = list(inspect.signature(DatasetFlags).parameters.values())
+    """Show Typer the fields of the command's first parameter, a DatasetFlags, in its place.
+
+    A field is left unset where the command has a parameter of that name.
+    """
     own = list(inspect.signature(command).parameters.values())[1:]
+    fields = inspect.signature(DatasetFlags).parameters.values()
+    shared = [flag for flag in fields if flag.name not in {mine.name for mine in own}]
 
     @functools.wraps(command)
     def wrapper(**values: Any) -> None:

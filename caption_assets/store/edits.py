@@ -1,14 +1,18 @@
 """People's corrections, by what the row shows. They stand outside every recipe and revision."""
 
 import re
+import threading
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
 import msgspec
 
 from caption_assets.errors import StoreError
+from caption_assets.store.records import Record
 from caption_assets.store.storage import Storage
 
+BY_HAND = "by_hand"
+"""The flag of a row that the model failed, and that is captioned only because it has an edit."""
 _NAME = re.compile(r"\d+\.json")
 
 
@@ -18,18 +22,59 @@ class _Batch(msgspec.Struct):
     """By `content_hash`. None withdraws an edit."""
 
 
-def load_edits(storage: Storage) -> dict[str, str]:
-    """The edits in force. The file with the highest number wins, never the clock."""
-    edits: dict[str, str | None] = {}
-    for number in _numbers(storage):
+class Edits:
+    """Follows a dataset's edits, reading each file once. Any thread may ask."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._lock = threading.Lock()
+        self._read: list[int] = []
+        self._captions: dict[str, str] = {}
+
+    def in_force(self) -> dict[str, str]:
+        """The file with the highest number wins, never the clock."""
+        with self._lock:
+            numbers = _numbers(self._storage)
+            if numbers[: len(self._read)] != self._read:
+                self._read, self._captions = [], {}
+            if new := numbers[len(self._read) :]:
+                edits: dict[str, str | None] = dict(self._captions)
+                for number in new:
+                    edits |= self._batch(number).captions
+                self._captions = {key: text for key, text in edits.items() if text is not None}
+                self._read = numbers
+            return self._captions
+
+    def _batch(self, number: int) -> _Batch:
         try:
-            edits |= msgspec.json.decode(storage.read(_path(number)), type=_Batch).captions
+            return msgspec.json.decode(self._storage.read(_path(number)), type=_Batch)
         except msgspec.DecodeError as error:
             raise StoreError(
-                f"{storage.root}/{_path(number)} is damaged ({error}). It holds captions that a "
-                "person wrote: mend or restore it, or delete it to give them up."
+                f"{self._storage.root}/{_path(number)} is damaged ({error}). It holds captions "
+                "that a person wrote: mend or restore it, or delete it to give them up."
             ) from error
-    return {content: text for content, text in edits.items() if text is not None}
+
+
+def load_edits(storage: Storage) -> dict[str, str]:
+    return Edits(storage).in_force()
+
+
+def failed_by_model(record: Record) -> bool:
+    """Whether a caption is all that the row lacks: its pictures themselves are good."""
+    decoded = bool(record.pictures) and all(picture.format for picture in record.pictures)
+    asked = decoded or bool(record.outputs)
+    return record.status == "failed" and record.reason != "placeholder" and asked
+
+
+def captioned_by_hand(failed: Record) -> Record:
+    """It keeps the failed output, so that the failure is not paid for again."""
+    return msgspec.structs.replace(
+        failed,
+        status="captioned",
+        reason=None,
+        detail=f"{failed.reason}: {failed.detail}",
+        flags=tuple(sorted({*failed.flags, BY_HAND})),
+    )
 
 
 def save_edits(storage: Storage, captions: Mapping[str, str | None]) -> None:

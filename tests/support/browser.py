@@ -19,7 +19,10 @@ _LOOPBACK = {"127.0.0.1", "localhost", "::1"}
 @contextmanager
 def browser_page(width=1360, height=900, **context_options):
     """A Playwright page. `page.outside` lists the URLs beyond loopback that it asked for, each of
-    which was aborted, and `page.errors` its uncaught exceptions."""
+    which was aborted, and `page.errors` its uncaught exceptions.
+
+    While it is open this thread has a running event loop, so `asyncio.run` cannot be called.
+    """
     from playwright.sync_api import sync_playwright
 
     chromium = program("chromium")

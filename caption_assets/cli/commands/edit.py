@@ -1,0 +1,75 @@
+"""`edit`: a person's caption, which outranks any model's."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from caption_assets.cli.app import command
+from caption_assets.cli.flags import NameArgument, StoreFlag, open_revision
+from caption_assets.cli.output import command_line, counted, notify, one_line, say
+from caption_assets.errors import UsageError
+
+if TYPE_CHECKING:
+    from caption_assets.store.revision import Revision
+
+
+@command("edit", "Look and correct", 'photos cat.jpg "A tabby cat asleep on a radiator."')
+def edit(
+    name: NameArgument,
+    row: Annotated[
+        str | None, Argument(metavar="[KEY|JOB_ID]", help="The row, as exports name it.")
+    ] = None,
+    text: Annotated[str | None, Argument(metavar="[TEXT]", help="Its caption.")] = None,
+    withdraw: Annotated[
+        bool, Option("--withdraw", help="Go back to the model's caption for the row.")
+    ] = False,
+    from_sidecars: Annotated[
+        Path | None, Option(metavar="DIR", help="Take in the sidecars that a person changed.")
+    ] = None,
+    extension: Annotated[str, Option(help="The extension of those sidecars.")] = ".txt",
+    store: StoreFlag = None,
+) -> None:
+    """Set a row's caption. It follows the picture through later runs, recipes and revisions."""
+    if from_sidecars and row is None and not withdraw:
+        _take_in(open_revision(name, store), from_sidecars, extension)
+    elif not from_sidecars and row is not None and withdraw == (text is None):
+        _edit_one(open_revision(name, store), row, text, store)
+    else:
+        raise UsageError(
+            "Give a row and its caption, a row and --withdraw, or --from-sidecars DIR alone."
+        )
+
+
+def _edit_one(revision: "Revision", row: str, text: str | None, store: str | None) -> None:
+    from caption_assets.review.edits import find_row, reconcile, save_edit
+    from caption_assets.store.edits import BY_HAND
+
+    entry = find_row(revision, row)
+    key, by_hand = one_line(entry.record.key), BY_HAND in entry.record.flags
+    if text is None and entry.edit is None and not by_hand:
+        raise UsageError(f"{key} has no edit to withdraw.")
+    save_edit(revision, entry, text)
+    reconcile(revision)
+    again = command_line("run", revision.name, store=store)
+    if text is None and by_hand:
+        say(f"Withdrew the edit of {key}. The model wrote nothing for it, so it is missing again.")
+        say(f"Next: {again}")
+    elif text is None:
+        say(f"Withdrew the edit of {key}.")
+    else:
+        say(f"{key}: {one_line(text)}")
+        if entry.record.status == "retryable":
+            say(f"The row is still missing, so exports have it only after: {again}")
+
+
+def _take_in(revision: "Revision", folder: Path, extension: str) -> None:
+    from caption_assets.exports.sidecars import changed_by_hand
+    from caption_assets.review.edits import reconcile, save_many
+
+    if not folder.expanduser().is_dir():
+        raise UsageError(f"{folder} is not a folder. Name the one that holds the sidecars.")
+    written = changed_by_hand(revision, folder, extension, notify)
+    taken = save_many(revision, written, notify)
+    reconcile(revision)
+    say(f"Took in {counted(taken, 'edit')} from {folder}.")

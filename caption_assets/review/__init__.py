@@ -1,0 +1,1 @@
+"""Where a person looks at captions and corrects them: edits, the gallery, the report and trials."""

@@ -1,0 +1,1 @@
+"""The gallery: a dataset's pictures beside their captions, in a browser."""

@@ -1,0 +1,67 @@
+"""The gallery's thumbnails. A page's are made together, in one pass over each of its shards."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import closing
+
+from caption_assets.errors import CaptionAssetsError
+from caption_assets.review.thumbnails import LARGE, SMALL, Thumbnails, thumbnails
+from caption_assets.settings.pictures import PictureSettings
+from caption_assets.store.entries import Entry
+from caption_assets.store.revision import Revision
+
+_MOST_KEPT = 1000
+_BATCHES_AT_ONCE = 3
+
+
+class Pictures:
+    """Called from the event loop."""
+
+    def __init__(self) -> None:
+        self._kept: OrderedDict[tuple[str, int], Future[Thumbnails]] = OrderedDict()
+        self._turns = {size: threading.Semaphore(_BATCHES_AT_ONCE) for size in (SMALL, LARGE)}
+
+    def expect(self, revision: Revision, entries: Sequence[Entry]) -> None:
+        """Start on the small pictures that are not at hand, or that could not be had last time."""
+        new = [entry for entry in entries if entry.record.pictures and not self._has(entry)]
+        for entry, future in zip(new, self._start(revision, new, SMALL), strict=True):
+            self._kept[entry.record.shard, entry.record.row] = future
+        while len(self._kept) > _MOST_KEPT:
+            self._kept.popitem(last=False)
+
+    def expected(self, shard_id: str, row: int) -> Future[Thumbnails] | None:
+        return self._kept.get((shard_id, row))
+
+    def make(self, revision: Revision, entry: Entry, *, large: bool) -> Future[Thumbnails]:
+        return self._start(revision, [entry], LARGE if large else SMALL)[0]
+
+    def _has(self, entry: Entry) -> bool:
+        future = self.expected(entry.record.shard, entry.record.row)
+        return future is not None and not (future.done() and future.result().problem)
+
+    def _start(
+        self, revision: Revision, entries: Sequence[Entry], size: PictureSettings
+    ) -> list[Future[Thumbnails]]:
+        futures = [Future[Thumbnails]() for _ in entries]
+        for future in futures:
+            future.set_running_or_notify_cancel()  # So a browser that hangs up cannot cancel it.
+
+        def work() -> None:
+            problem = "The picture could not be read."
+            try:
+                with self._turns[size], closing(thumbnails(revision, entries, size)) as made:
+                    for future, result in zip(futures, made, strict=True):
+                        future.set_result(result)
+            except CaptionAssetsError as error:
+                problem = str(error)
+            finally:
+                for future in futures:
+                    if not future.done():
+                        future.set_result(Thumbnails(problem=problem))
+
+        # A daemon, so that a host which does not answer cannot hold up Ctrl-C.
+        if entries:
+            threading.Thread(target=work, daemon=True).start()
+        return futures

@@ -1,0 +1,67 @@
+"""Making chosen rows missing, so that the model is asked about them again."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+
+from caption_assets.engines import engine_kind
+from caption_assets.review.edits import reopened
+from caption_assets.review.selection import Query, sheets
+from caption_assets.store.accounting import account, missing_rows
+from caption_assets.store.edits import load_edits
+from caption_assets.store.entries import Entry
+from caption_assets.store.reuse import ReuseIndex
+from caption_assets.store.revision import Revision
+
+REDO = "redo"
+
+
+@dataclass
+class Marked:
+    rows: int = 0
+    edited: int = 0
+    last: Entry | None = None
+
+
+def mark_for_redo(revision: Revision, query: Query, notify: Callable[[str], None]) -> Marked:
+    marked, number = Marked(), 0
+    for sheet in sheets(revision, load_edits(revision.dataset.storage)):
+        if chosen := sheet.entries(sheet.matching(query)):
+            number = number or _next_number(revision, notify)
+            revision.results.commit(
+                [reopened(entry.record, REDO, redo=number, outputs=()) for entry in chosen]
+            )
+            marked.rows += len(chosen)
+            marked.edited += sum(entry.edit is not None for entry in chosen)
+            marked.last = chosen[-1]
+    return marked
+
+
+def _next_number(revision: Revision, notify: Callable[[str], None]) -> int:
+    with closing(ReuseIndex(revision)) as reuse:
+        reuse.catch_up(notify)
+        return reuse.last_redo() + 1
+
+
+def missing_up_to(revision: Revision, last: Entry) -> int:
+    """How many rows a run must caption, in source order, to reach this one."""
+    before = 0
+    for chunk, tally in account(revision).items():
+        if chunk.partition == last.chunk.partition:
+            found = missing_rows(revision, {chunk: tally})
+            return before + sum(int((rows <= last.record.row).sum()) for _, rows in found)
+        before += tally.missing
+    return before
+
+
+def repeats_itself(revision: Revision) -> bool:
+    """Whether the recipe's sampling leaves nothing to chance."""
+    for stage in revision.recipe.stages:
+        sampling = stage.settings.sampling
+        temperature = sampling.temperature
+        # The cpu engine then does as the model's own settings say, which is to be greedy for most.
+        if temperature is None and engine_kind(stage.settings, revision.settings.engine) == "cpu":
+            temperature = 0
+        if temperature != 0 and sampling.top_k != 1 and sampling.seed is None:
+            return False
+    return True

@@ -1,0 +1,60 @@
+"""A throw-away double of a dataset, which can read the real one and cannot write to it."""
+
+import shutil
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from msgspec.structs import replace
+
+from caption_assets.engines import served_model
+from caption_assets.host import cache_folder
+from caption_assets.intake.configure import Values
+from caption_assets.intake.sync import draft
+from caption_assets.store.blobs import StoredBlobs
+from caption_assets.store.datasets import Dataset
+from caption_assets.store.revision import Revision
+from caption_assets.store.storage import LocalStorage, Storage
+
+
+class _BlobsOnTop(StoredBlobs):
+    def __init__(self, storage: Storage, below: StoredBlobs) -> None:
+        super().__init__(storage)
+        self._below = below
+        self._own: set[str] = set()
+
+    def put(self, data: bytes) -> str:
+        self._own.add(name := super().put(data))
+        return name
+
+    def get(self, name: str) -> bytes:
+        return super().get(name) if name in self._own else self._below.get(name)
+
+
+@contextmanager
+def scratch_revision(
+    real: Dataset, values: Values, notify: Callable[[str], None]
+) -> Iterator[Revision]:
+    """The source as it is now, with no `where` applied. `real` need not exist."""
+    with tempfile.TemporaryDirectory(prefix="caption-assets-") as folder:
+        double = Dataset(real.store, real.name)
+        double.storage = LocalStorage(folder)
+        double.blobs = _BlobsOnTop(double.storage.child("blobs"), real.blobs)
+        if latest := real.latest_manifest():
+            counted = tuple(Revision(real, latest).shards)
+            latest = replace(latest, listing=replace(latest.listing, shards=counted))
+        yield Revision(double, draft(double, values | {"where": None}, latest, notify))
+
+
+def with_recipe(base: Revision, values: Values, cleanup: ExitStack) -> Revision:
+    """The same rows under other settings, and with a reuse index of its own that starts empty."""
+    manifest = replace(base.manifest, settings=values, dataset_id=f"try-{uuid.uuid4().hex}")
+    cleanup.callback(shutil.rmtree, cache_folder(manifest.dataset_id), ignore_errors=True)
+    revision = Revision(base.dataset, manifest)
+    revision.recipe.check_columns(manifest.listing.columns)
+    for stage in revision.recipe.stages:
+        if stage.settings.model is None:
+            named = values | {"model": served_model(stage.settings, revision.settings.engine)}
+            return Revision(base.dataset, replace(manifest, settings=named))
+    return revision

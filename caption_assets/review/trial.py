@@ -1,0 +1,140 @@
+"""A few rows through several recipes, as a run would caption them, and what each would cost."""
+
+import asyncio
+import dataclasses
+import time
+from collections.abc import Hashable, Sequence
+from contextlib import AsyncExitStack, ExitStack, closing
+from dataclasses import dataclass, field
+
+from caption_assets.captioning.fleet import Fleet, split_into_passes
+from caption_assets.captioning.options import Options
+from caption_assets.captioning.pictures import Darkroom, RowPictures
+from caption_assets.captioning.rows import NEXT_STAGE, Job, RowCaptioner
+from caption_assets.captioning.window import Window
+from caption_assets.engines import Notify, engine_identity
+from caption_assets.errors import RowError
+from caption_assets.intake.configure import Values
+from caption_assets.recipe.plan import Stage
+from caption_assets.review.sampling import Sample, sample
+from caption_assets.review.scratch import scratch_revision, with_recipe
+from caption_assets.sources.base import Link, Picture, Row, Stored
+from caption_assets.store.datasets import Dataset
+from caption_assets.store.records import Record
+from caption_assets.store.reuse import ReuseIndex
+from caption_assets.store.revision import Revision
+
+
+@dataclass
+class Outcome:
+    """One recipe's records, in the sample's order, and how long they took."""
+
+    stages: Sequence[Stage]
+    records: dict[int, Record] = field(default_factory=dict)
+    seconds: float | None = 0
+    """For the whole sample, had the model been loaded. None if too few rows reached it to say."""
+    in_flight: int = 0
+
+    @property
+    def prompt_tokens(self) -> int:
+        return sum(o.prompt_tokens for record in self.records.values() for o in record.outputs)
+
+    @property
+    def completion_tokens(self) -> int:
+        return sum(o.completion_tokens for record in self.records.values() for o in record.outputs)
+
+
+@dataclass(frozen=True)
+class Trial:
+    sample: Sample
+    """Its rows hold their pictures' bytes."""
+    outcomes: list[Outcome]
+
+    @property
+    def scale(self) -> float:
+        return self.sample.population / len(self.sample.rows)
+
+
+def run_trial(
+    dataset: Dataset, recipes: Sequence[Values], count: int, seed: int, notify: Notify
+) -> Trial:
+    """`recipes` are whole settings, of one source. Neighbours that share a model load it once."""
+    with ExitStack() as cleanup:
+        base = cleanup.enter_context(scratch_revision(dataset, recipes[0], notify))
+        revisions = [with_recipe(base, values, cleanup) for values in recipes]
+        chosen = sample(base, revisions[0].settings.where, count, seed, notify)
+        return Trial(chosen, asyncio.run(_Bench(chosen.rows, notify).run(revisions)))
+
+
+class _Bench:
+    def __init__(self, rows: list[Row], notify: Notify) -> None:
+        self._rows = rows
+        self._notify = notify
+        self._loaded: tuple[Hashable, Fleet] | None = None
+
+    async def run(self, revisions: Sequence[Revision]) -> list[Outcome]:
+        self._darkroom = Darkroom(revisions[0].settings, self._notify)
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(self._darkroom.close)
+            stack.push_async_callback(self._unload)
+            await asyncio.gather(*map(self._fetch_row, self._rows))
+            return [await self._try(revision) for revision in revisions]
+
+    async def _fetch_row(self, row: Row) -> None:
+        try:
+            row.pictures = [await self._fetch(picture) for picture in row.pictures]
+        except RowError as error:
+            row.pictures, row.problem = [], error
+
+    async def _fetch(self, picture: Picture) -> bytes:
+        if isinstance(picture, Stored):
+            return await asyncio.to_thread(picture.load)
+        return await self._darkroom.download(picture.url) if isinstance(picture, Link) else picture
+
+    async def _try(self, revision: Revision) -> Outcome:
+        outcome = Outcome(revision.recipe.stages)
+        with closing(ReuseIndex(revision)) as reuse:
+            for stages in split_into_passes(revision.recipe.stages, revision.settings.engine):
+                fleet = await self._fleet_for(revision, stages)
+                captioner = RowCaptioner(revision, Options("try"), fleet, reuse)
+                await self._timed_pass(captioner, fleet, outcome)
+        return outcome
+
+    async def _timed_pass(self, captioner: RowCaptioner, fleet: Fleet, outcome: Outcome) -> None:
+        priors = outcome.records
+        due = [n for n in range(len(self._rows)) if not priors or priors[n].reason == NEXT_STAGE]
+        # The first row that reaches the model waits for it to load, so it goes alone, untimed.
+        while due and not await self._caption(captioner, fleet, outcome, due.pop(0)):
+            pass
+        began, capacity = time.monotonic(), fleet.capacity()
+        paid = sum(
+            await asyncio.gather(*(self._caption(captioner, fleet, outcome, n) for n in due))
+        )
+        if paid and outcome.seconds is not None:
+            outcome.seconds += (time.monotonic() - began) * (paid + 1) / paid
+            outcome.in_flight = max(outcome.in_flight, min(paid, capacity))
+        else:
+            outcome.seconds = None
+
+    async def _caption(
+        self, captioner: RowCaptioner, fleet: Fleet, outcome: Outcome, position: int
+    ) -> bool:
+        """Whether the model was called."""
+        row = dataclasses.replace(self._rows[position])
+        pictures = RowPictures(row, self._darkroom, Window(fleet.capacity, 1))
+        job = Job("", row, outcome.records.get(position), pictures)
+        outcome.records[position] = await captioner.caption(job)
+        return job.paid
+
+    async def _fleet_for(self, revision: Revision, stages: Sequence[Stage]) -> Fleet:
+        engine = revision.settings.engine
+        needs = tuple((stage.name, engine_identity(stage.settings, engine)) for stage in stages)
+        if self._loaded is None or self._loaded[0] != needs:
+            await self._unload()
+            self._loaded = needs, Fleet(stages, engine, self._notify, linger=False)
+        return self._loaded[1]
+
+    async def _unload(self) -> None:
+        loaded, self._loaded = self._loaded, None
+        if loaded:
+            await loaded[1].close()
