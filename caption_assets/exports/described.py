@@ -1,39 +1,67 @@
-"""A row as a plain object: what `jsonl` writes."""
+"""A row as plain values, for the formats that are tables or JSON."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, BinaryIO
 
 import msgspec
 
-from caption_assets.store.entries import Entry
+from caption_assets.exports.rows import Item
+
+PROVENANCE = (
+    *("stage", "field", "model", "revision", "prompt", "endpoint", "fingerprint"),
+    *("flags", "finish_reason", "prompt_tokens", "completion_tokens"),
+)
 
 
-def describe(entry: Entry) -> dict[str, Any]:
-    record = entry.record
+def nested(item: Item) -> dict[str, Any]:
+    entry, record = item.entry, item.entry.record
     return {
         "job_id": entry.job_id,
         "key": record.key,
-        "captions": entry.captions,
+        "captions": item.captions,
         "outputs": entry.outputs,
-        "metadata": entry.metadata,
+        "metadata": msgspec.Raw(record.metadata),
+        "status": record.status,
+        "reason": record.reason,
+        "detail": record.detail,
         "edited": entry.edit is not None,
         "flags": record.flags,
-        "pictures": msgspec.to_builtins(record.pictures),
+        "pictures": record.pictures,
         "provenance": [
-            {name: getattr(output, name) for name in _PROVENANCE} for output in record.outputs
+            {name: getattr(output, name) for name in PROVENANCE} for output in record.outputs
         ],
     }
 
 
-_PROVENANCE = (
-    "stage",
-    "field",
-    "model",
-    "revision",
-    "prompt",
-    "endpoint",
-    "fingerprint",
-    "flags",
-    "finish_reason",
-    "prompt_tokens",
-    "completion_tokens",
-)
+def flat(item: Item) -> dict[str, Any]:
+    """With the first caption and the first picture's facts as values of their own."""
+    record = item.entry.record
+    picture = record.pictures[0] if record.pictures else None
+    return nested(item) | {
+        "caption": item.line if item.captions else None,
+        "metadata": record.metadata,
+        **{name: getattr(picture, name, None) for name in ("width", "height", "sha256", "url")},
+    }
+
+
+def write_lines(file: BinaryIO, values: Iterable[Any]) -> None:
+    file.writelines(_encoded(value) + b"\n" for value in values)
+
+
+def write_array(file: BinaryIO, values: Iterable[Any]) -> None:
+    write_joined(file, b"[]", map(_encoded, values))
+
+
+def write_joined(file: BinaryIO, brackets: bytes, members: Iterable[bytes]) -> None:
+    file.write(brackets[:1])
+    for number, member in enumerate(members):
+        file.write((b",\n" if number else b"\n") + member)
+    file.write(b"\n" + brackets[1:] + b"\n")
+
+
+def _encoded(value: Any) -> bytes:
+    data = msgspec.json.encode(value)
+    # JSON allows these raw, but `str.splitlines` and JavaScript take them for line breaks.
+    for character in "" if data.isascii() else "\x85\u2028\u2029":
+        data = data.replace(character.encode(), b"\\u%04x" % ord(character))
+    return data

@@ -10,8 +10,9 @@ from contextlib import closing
 from itertools import groupby, islice
 from typing import TYPE_CHECKING, NamedTuple
 
-from caption_assets.errors import RowError, SourceError
+from caption_assets.errors import RowError
 from caption_assets.sources.base import Link, Picture, Row, ShardReader, Stored
+from caption_assets.sources.trees.base import FileChanged
 from caption_assets.store.entries import Entry
 from caption_assets.store.revision import Revision
 
@@ -37,7 +38,8 @@ def originals(
     """One result for each entry, in the order given. Source order costs one pass over a shard.
 
     Files and URLs are fetched concurrently, a bounded number of bytes ahead of the caller. A row
-    that failed before it was hashed gives whatever the source has now.
+    that failed before it was hashed gives whatever the source has now. A source that is out of
+    reach raises SourceError, since that says nothing about its pictures.
     """
     ahead: deque[tuple[Future[Original], int]] = deque()
     held = 0
@@ -69,7 +71,7 @@ class _Rows:
                 for entry, row in zip(batch, self._read(batch), strict=True):
                     done += 1
                     yield entry, row
-            except SourceError as error:
+            except FileChanged as error:
                 self.close()
                 problem = RowError("source_changed", str(error))
                 for entry in batch[done:]:
@@ -144,10 +146,10 @@ class _Fetcher:
         self._loop.close()
 
     async def _finish(self) -> None:
-        if self._downloader:
-            await self._downloader.close()
         unwanted = asyncio.all_tasks() - {asyncio.current_task()}
         for task in unwanted:
             task.cancel()
         await asyncio.gather(*unwanted, return_exceptions=True)
+        if self._downloader:
+            await self._downloader.close()
         await self._loop.shutdown_default_executor()

@@ -1,8 +1,65 @@
-"""One entry of the `exports:` section."""
+"""One entry of the `exports:` section. The flags of `export` have the same names."""
 
+import os
+from typing import Literal
+
+from pydantic import Field, PositiveInt
+
+from caption_assets.errors import UsageError
 from caption_assets.settings.base import Section
+
+# Each is a module of exports/formats.
+FormatName = Literal[
+    "txt",
+    "jsonl",
+    "json",
+    "csv",
+    "parquet",
+    "webdataset",
+    "imagefolder",
+    "kohya",
+    "llava",
+    "sharegpt",
+    "coco",
+    "lance",
+    "webshart",
+]
 
 
 class ExportSettings(Section):
-    format: str
-    to: str
+    to: str = Field(pattern=r"\S")
+    format: FormatName | None = None
+    """By default, what the ending of `to` says."""
+    prefix: str = ""
+    suffix: str = ""
+    stage: str | None = None
+    """A stage's name or field. By default, the last stage."""
+    prompt_index: int | None = Field(default=None, ge=0)
+    max_words: PositiveInt | None = None
+    max_clip_tokens: PositiveInt | None = None
+    max_characters: PositiveInt | None = None
+    where: str | None = None
+    rows: Literal["captioned", "failed", "all"] = "captioned"
+    pictures: bool | None = None
+    """Whether to copy the pictures too. Each format has its own default."""
+    extension: str | None = None
+    instruction: str | None = None
+    """The user's turn, in formats that are conversations."""
+    shard_rows: PositiveInt | None = None
+    overwrite: bool = False
+    public: bool = False
+
+    def target(self, store_location: str) -> str:
+        """`to` as a URL or an absolute path.
+
+        A relative one starts from the folder that holds the store, which is the same for a shell,
+        Dagster's daemon and a cluster's nodes.
+        """
+        path = os.path.expanduser(self.to)
+        if "://" in path or os.path.isabs(path):
+            return path
+        if "://" in store_location:
+            raise UsageError(
+                f"The export to '{self.to}' needs an absolute path, as the store is not a folder."
+            )
+        return os.path.abspath(os.path.join(store_location, os.pardir, path))

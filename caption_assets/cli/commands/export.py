@@ -1,41 +1,89 @@
 """`export`: write the captions where a trainer reads them."""
 
-from pathlib import Path
-from typing import Annotated
+import os
+import pkgutil
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
 from caption_assets.cli.app import command
 from caption_assets.cli.flags import NameArgument, StoreFlag, open_revision
-from caption_assets.cli.output import counted, say
+from caption_assets.cli.output import counted, notify, say
 from caption_assets.errors import UsageError
+from caption_assets.exports import formats
+
+if TYPE_CHECKING:
+    from caption_assets.settings.exports import ExportSettings
+
+_FORMATS = ", ".join(module.name for module in pkgutil.iter_modules(formats.__path__))
 
 
-@command("export", "Deliver", "photos --format jsonl --to captions.jsonl")
+def _shaping(text: str, *names: str, **options: Any) -> Any:
+    return Option(*names, help=text, rich_help_panel="Shaping, with no model call", **options)
+
+
+def _some(text: str, *names: str, **options: Any) -> Any:
+    return Option(*names, help=text, rich_help_panel="For some formats", **options)
+
+
+@command("export", "Deliver", "photos --format txt --to ./photos --prefix ohwx")
 def export(
+    context: Context,
     name: NameArgument,
-    to: Annotated[Path, Option(help="The file.")],
-    format: Annotated[str, Option(help="jsonl.")] = "jsonl",
+    format: Annotated[str | None, Option(help=f"{_FORMATS}. By default, from --to.")] = None,
+    to: Annotated[
+        str | None, Option(metavar="PATH", help="A file, a folder or hf://datasets/ORG/NAME.")
+    ] = None,
+    overwrite: Annotated[
+        bool | None, Option("--overwrite", help="Replace files that a person wrote or changed.")
+    ] = None,
+    prefix: Annotated[str | None, _shaping("Start each caption with this trigger word.")] = None,
+    suffix: Annotated[str | None, _shaping("End each caption with this.")] = None,
+    stage: Annotated[str | None, _shaping("Whose output to take. By default, the last.")] = None,
+    prompt_index: Annotated[int | None, _shaping("Which of its prompts, from 0.", min=0)] = None,
+    max_words: Annotated[int | None, _shaping("Cut at a sentence to fit.", min=1)] = None,
+    max_clip_tokens: Annotated[int | None, _shaping("Likewise; 75 fill CLIP.", min=1)] = None,
+    max_characters: Annotated[int | None, _shaping("Likewise.", min=1)] = None,
+    where: Annotated[str | None, _shaping("Only the rows that match this SQL.")] = None,
+    rows: Annotated[str | None, _some("captioned (the default), failed or all.")] = None,
+    pictures: Annotated[bool | None, _some("Copy the pictures too.")] = None,
+    extension: Annotated[str | None, _some("The sidecars' extension.")] = None,
+    instruction: Annotated[str | None, _some("The user's turn in llava and sharegpt.")] = None,
+    shard_rows: Annotated[int | None, _some("Rows in a tar, or a Hub file.", min=1)] = None,
+    public: Annotated[bool | None, _some("Make a new Hub dataset public.", "--public")] = None,
     store: StoreFlag = None,
 ) -> None:
-    """Write the captions in a trainer's format."""
-    import msgspec
+    """Write the captions for a trainer, or upload them. Without --to: dataset.yaml's exports."""
+    from caption_assets.exports import run
 
-    from caption_assets.exports.described import describe
-    from caption_assets.store.entries import entries
-
-    if format != "jsonl":
-        raise UsageError(f"There is no format '{format}'.")
+    given = {flag: value for flag, value in context.params.items() if value is not None}
+    given = {flag: value for flag, value in given.items() if flag not in ("name", "store")}
     revision = open_revision(name, store)
-    to.parent.mkdir(parents=True, exist_ok=True)
-    draft, rows = to.with_name(f".{to.name}.tmp"), 0
-    with draft.open("wb") as file:
-        for entry in entries(revision):
-            if entry.captions:
-                file.write(msgspec.json.encode(describe(entry)) + b"\n")
-                rows += 1
-    if not rows:
-        draft.unlink()
-        raise UsageError(f"{name} has no captions yet, so there is nothing to export.")
-    draft.replace(to)
-    say(f"Wrote {counted(rows, 'row')} to {to}")
+    if to is None and (given or not revision.settings.exports):
+        raise UsageError(f"Say where to write, as in --to {revision.name}.jsonl.")
+    for settings in [_settings(given)] if given else revision.settings.exports.values():
+        outcome = run.export(revision, settings, notify)
+        for warning in outcome.warnings:
+            notify(f"Warning: {warning}")
+        if outcome.rows:
+            say(f"Exported {counted(outcome.rows, 'row')} to {outcome.target}")
+
+
+def _settings(given: dict[str, Any]) -> "ExportSettings":
+    from pydantic import ValidationError
+
+    from caption_assets.settings.exports import ExportSettings
+
+    given |= {flag: given[flag].strip().lower() for flag in ("format", "rows") if flag in given}
+    try:
+        settings = ExportSettings.model_validate(given)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        flag = str(problem["loc"][0]).replace("_", "-")
+        choices = problem.get("ctx", {}).get("expected")
+        remedy = f" Choose {choices}." if choices else ""
+        raise UsageError(f"--{flag} cannot be {problem['input']!r}.{remedy}") from None
+    if "://" in settings.to:
+        return settings
+    # In a shell, a relative path starts from the working folder, as it does for any program.
+    return settings.model_copy(update={"to": os.path.abspath(os.path.expanduser(settings.to))})

@@ -1,0 +1,45 @@
+"""What a format declares, and what it is handed to write with."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from caption_assets.exports.draft import Draft
+from caption_assets.exports.naming import Names, picture_names
+from caption_assets.exports.rows import Item, Rows
+
+
+@dataclass(frozen=True)
+class Export:
+    rows: Rows
+    draft: Draft
+    target: Path
+
+    def open(self) -> BinaryIO:
+        """The target, for a format that is one file."""
+        return self.draft.path(self.target.name).open("wb")
+
+    def copied(self, names: Names, folder: str = "") -> Iterator[tuple[Item, str, list[str]]]:
+        """Copy each row's pictures below `folder`. Gives the row, its stem and the files' names."""
+        for item in self.rows.with_pictures(self.rows.items()):
+            stem = names.stem(item.entry, self.rows.notes)
+            files = picture_names(stem, item)
+            for name, data in zip(files, item.pictures, strict=True):
+                self.draft.path(f"{folder}{name}").write_bytes(data)
+            yield item, stem, files
+
+
+@dataclass(frozen=True, kw_only=True)
+class Format:
+    write: Callable[[Export], None]
+    folder: str | None = None
+    """If the target is a folder, names its ledger. Otherwise it is a file."""
+    takes: tuple[str, ...] = ()
+    """Which of the settings that only some formats have are this one's."""
+    one_caption: bool = False
+    """Whether it holds only a row's first caption."""
+    whole: bool = True
+    """Whether its files make sense only together. If so, they replace all the earlier export's."""
+    claims: tuple[str, ...] = ()
+    """Patterns for the files in the target that a reader would take as part of this export."""

@@ -1,0 +1,88 @@
+"""The Hub's dataset card: where the pictures came from, and how the captions were made."""
+
+import re
+
+import yaml
+
+from caption_assets.exports.rows import Rows
+from caption_assets.recipe.plan import Stage
+from caption_assets.sources import default_name
+from caption_assets.sources.locations import HUB, HubLocation
+
+DATA = "data"
+_SHAPING = {
+    *("prefix", "suffix", "stage", "prompt_index", "where"),
+    *("max_words", "max_clip_tokens", "max_characters"),
+}
+
+
+def card(rows: Rows, repo: str, uploaded: int) -> str:
+    """It holds no date, so that the same captions give the same card."""
+    revision = rows.revision
+    front = {
+        "task_categories": ["image-to-text", "text-to-image"],
+        "annotations_creators": ["machine-generated"],
+        "tags": ["synthetic", "caption-assets"],
+        "configs": [
+            {
+                "config_name": "default",
+                "data_files": [{"split": "train", "path": f"{DATA}/*/*.parquet"}],
+            }
+        ],
+    }
+    chunks = list(revision.chunks())
+    counts = {
+        "in the source": sum(chunk.total for chunk in chunks),
+        "captioned": rows.statuses["captioned"],
+        "failed": rows.statuses["failed"],
+        "skipped by a filter": sum(chunk.skipped for chunk in chunks),
+    }
+    total, *parts = counts.values()
+    counts |= {"not yet captioned": total - sum(parts), "in this dataset": uploaded}
+    sections = [
+        f"---\n{yaml.safe_dump(front, sort_keys=False)}---",
+        f"# {repo.partition('/')[2]}",
+        "The captions are model-written, and can be wrong. A person has corrected only those of "
+        "the rows marked `edited`. The source's own licence and terms apply to the pictures.",
+        "## Source",
+        _block(_source(rows)),
+        "## Rows",
+        "| rows | count |\n|---|---:|\n" + "\n".join(f"| {k} | {n:,} |" for k, n in counts.items()),
+        "## Models and prompts",
+        _block([_stage(stage) for stage in revision.recipe.stages]),
+    ]
+    if shaping := rows.settings.model_dump(include=_SHAPING, exclude_defaults=True):
+        sections += ["## Shaping", _block(shaping)]
+    return "\n\n".join(sections) + "\n"
+
+
+def _source(rows: Rows) -> dict[str, str]:
+    """A path or a bucket's name is nobody else's business, so only its last part is given."""
+    source = rows.revision.settings.source
+    on_hub = source.location.startswith(HUB)
+    facts = {
+        "source": HubLocation.parse(source.location).repo
+        if on_hub
+        else default_name(source.location),
+        "revision": rows.revision.manifest.listing.revision,
+        "subset": source.subset,
+        "split": source.split,
+        "where": rows.revision.settings.where,
+    }
+    return {name: value for name, value in facts.items() if value}
+
+
+def _stage(stage: Stage) -> dict[str, object]:
+    facts = stage.settings.model_dump(
+        mode="json",
+        include={"name", "model", "model_revision", "system", "prompts", "sampling"},
+        exclude_defaults=True,
+    )
+    return {"name": stage.name} | facts
+
+
+def _block(value: object) -> str:
+    """Prompts stay text, whatever Markdown or HTML they hold."""
+    text = yaml.safe_dump(value, sort_keys=False, allow_unicode=True, width=100_000)
+    fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", text)))
+    return f"{fence}yaml\n{text}{fence}"

@@ -1,0 +1,38 @@
+"""A row as a question and its answer, for training vision-language models."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from caption_assets.exports.base import Export
+from caption_assets.exports.picture_paths import with_paths
+from caption_assets.exports.rows import Item, Rows
+from caption_assets.recipe.templates import names_in
+
+_PLACEHOLDER = re.compile(r"<(image|video|audio)>")
+_INSTRUCTION = "Describe this image."
+
+
+class Exchange(NamedTuple):
+    item: Item
+    paths: list[str]
+    question: str
+    answer: str
+
+
+def exchanges(export: Export) -> Iterator[Exchange]:
+    """Trainers count `<image>` against the pictures, so it stands nowhere but where we put it."""
+    instruction = _PLACEHOLDER.sub("", _instruction(export.rows)).strip()
+    for item, paths in with_paths(export):
+        answer, found = _PLACEHOLDER.subn(r"[\1]", item.captions[0])
+        if found:
+            export.rows.notes.add("Wrote a caption's literal <image> as [image]", item.key)
+        yield Exchange(item, paths, "<image>\n" * len(paths) + instruction, answer)
+
+
+def _instruction(rows: Rows) -> str:
+    """The prompt, unless it is filled in with text that the trained model will not be given."""
+    stage = rows.stage.settings
+    prompt = stage.prompts[rows.settings.prompt_index or 0]
+    usable = not (stage.text_only or names_in(prompt))
+    return rows.settings.instruction or (prompt if usable else _INSTRUCTION)

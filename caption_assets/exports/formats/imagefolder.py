@@ -1,0 +1,37 @@
+"""The pictures under `train/`, with a `metadata.jsonl`, as `datasets` loads them."""
+
+import re
+
+from caption_assets.exports.base import Export, Format
+from caption_assets.exports.described import write_lines
+from caption_assets.exports.naming import Names
+from caption_assets.exports.rows import most_pictures
+
+_SPLIT = re.compile(
+    r"(?<![^-._ 0-9/])(train(ing)?|val(id(ation)?)?|dev|test(ing)?|eval(uation)?)(?=[-._ 0-9/])"
+)
+
+
+def write(export: Export) -> None:
+    revision = export.rows.revision
+    several = most_pictures(revision) > 1
+    with export.draft.path("train/metadata.jsonl").open("wb") as file:
+        copied = export.copied(Names(revision, export.target, respell=_no_split), "train/")
+        lines = (
+            ({"file_names": files} if several else {"file_name": files[0]})
+            | {"text": item.line, "key": item.key, "job_id": item.entry.job_id}
+            for item, _, files in copied
+        )
+        write_lines(file, lines)
+
+
+def _no_split(stem: str) -> str:
+    """`datasets` takes a folder such as `test` or `val_2` for a split, and passes over `__x`.
+
+    Files' own names are safe: it looks at them only if no folder names a split.
+    """
+    folder, slash, name = stem.rpartition("/")
+    return re.sub(r"(?<![^/])__", "x__", _SPLIT.sub(r"\1s", folder + slash)) + name
+
+
+FORMAT = Format(write=write, folder="imagefolder", one_caption=True, claims=("train/metadata.*",))

@@ -1,0 +1,12 @@
+"""An object on each line, with all that is known of the row."""
+
+from caption_assets.exports.base import Export, Format
+from caption_assets.exports.described import nested, write_lines
+
+
+def write(export: Export) -> None:
+    with export.open() as file:
+        write_lines(file, map(nested, export.rows.items()))
+
+
+FORMAT = Format(write=write, takes=("rows",))

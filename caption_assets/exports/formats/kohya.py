@@ -1,0 +1,65 @@
+"""What kohya's sd-scripts read: `.caption` sidecars in a folder, or one JSON or JSONL file."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from caption_assets.exports.base import Export, Format
+from caption_assets.exports.described import write_joined, write_lines
+from caption_assets.exports.picture_paths import with_one_path
+from caption_assets.exports.rows import Item
+from caption_assets.exports.shaping import one_line
+from caption_assets.exports.sidecars import sidecar_format
+from caption_assets.recipe.text import count_words
+
+_WINDOW = 75
+
+
+def write_json(export: Export) -> None:
+    # A stage called `tags` fills kohya's field of that name.
+    with_tags = export.rows.stage.field != "tags"
+    with export.open() as file:
+        write_joined(file, b"{}", (_member(item, path, with_tags) for item, path in _rows(export)))
+
+
+def _member(item: Item, path: str, with_tags: bool) -> bytes:
+    described = {"caption": item.line}
+    if with_tags and (tags := item.entry.outputs.get("tags")):
+        described["tags"] = one_line(tags[0])
+    return msgspec.json.encode({path: described})[1:-1]
+
+
+def write_jsonl(export: Export) -> None:
+    with export.open() as file:
+        lines = (
+            {"image_path": path, "caption": item.line, "image_size": _size(item)}
+            for item, path in _rows(export)
+        )
+        write_lines(file, lines)
+
+
+def _size(item: Item) -> list[int | None]:
+    picture = item.entry.record.pictures[0]
+    return [picture.width, picture.height]
+
+
+def _rows(export: Export) -> Iterator[tuple[Item, str]]:
+    for item, path in with_one_path(export):
+        _inspect(export, item)
+        yield item, path
+
+
+def _inspect(export: Export, item: Item) -> None:
+    notes, line = export.rows.notes, item.line
+    if "{" in line:
+        notes.add("Braces, which kohya reads as wildcards under enable_wildcard", item.key)
+    if count_words(line) > _WINDOW and not export.rows.settings.max_clip_tokens:
+        remark = f"Longer than the {_WINDOW} tokens that kohya reads by default"
+        notes.add(f"{remark}; see --max-clip-tokens", item.key)
+
+
+FORMAT = sidecar_format(".caption", _inspect)
+BY_SUFFIX = {
+    ".json": Format(write=write_json, takes=("pictures",), one_caption=True),
+    ".jsonl": Format(write=write_jsonl, takes=("pictures",), one_caption=True),
+}

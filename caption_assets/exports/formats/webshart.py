@@ -1,0 +1,75 @@
+"""webshart's JSON index of each tar, with `captions` set on the pictures' entries."""
+
+import json
+import posixpath
+import re
+from itertools import groupby
+from typing import Any
+
+from caption_assets.errors import UsageError
+from caption_assets.exports.base import Export, Format
+from caption_assets.sources.base import Shard
+from caption_assets.sources.tars import TAR, samples
+from caption_assets.sources.trees import open_tree
+
+_MOST_BYTES = 1 << 30
+
+
+def write(export: Export) -> None:
+    revision = export.rows.revision
+    if any(shard.kind != TAR.kind or shard.details.get("compressed") for shard in revision.shards):
+        raise UsageError(
+            f"webshart indexes uncompressed tars, and {revision.name} is not read from those. "
+            "To make tars, use --format webdataset."
+        )
+    for _, group in groupby(export.rows.items(), lambda item: item.entry.chunk.shard.id):
+        items = list(group)
+        shard = items[0].entry.chunk.shard
+        assert shard.index
+        listed = samples.unpack(revision.dataset.blobs.get(shard.index))
+        name = re.sub(r"(?i)\.tar$", "", shard.path) + ".json"
+        index = _existing(export, name) or _new_index(shard, listed)
+        files = {posixpath.normpath(path): entry for path, entry in index["files"].items()}
+        others = {path for path, entry in files.items() if entry.get("captions")}
+        for item in items:
+            sample = listed[item.entry.record.row]
+            for path in (posixpath.normpath(_name(sample, member)) for member in sample.pictures):
+                if path not in files:
+                    raise UsageError(f"{name} does not list {path}. Index the tar anew.")
+                if files[path].get("captions") == item.captions:
+                    others.discard(path)
+                files[path]["captions"] = item.captions
+        # An index that holds nobody else's captions only gains by being replaced.
+        export.draft.path(name, may_replace=not others).write_text(json.dumps(index), "ascii")
+
+
+def _existing(export: Export, name: str) -> dict[str, Any] | None:
+    """The index in the target, or else the one beside the tar."""
+    for root in (str(export.target), export.rows.revision.manifest.listing.root):
+        if data := open_tree(root).fetch(name, _MOST_BYTES):
+            try:
+                index: dict[str, Any] = json.loads(data)
+                if all(isinstance(entry, dict) for entry in index["files"].values()):
+                    return index
+            except (ValueError, LookupError, TypeError, AttributeError):
+                pass
+            if root == str(export.target):
+                raise UsageError(f"{root}/{name} is not a webshart index. Choose another --to.")
+    return None
+
+
+def _new_index(shard: Shard, listed: list[samples.Sample]) -> dict[str, Any]:
+    files = {
+        _name(sample, member): {"offset": member.offset, "length": member.size}
+        for sample in listed
+        for member in sorted(sample.pictures + sample.texts, key=lambda member: member.offset)
+    }
+    return {"filesize": shard.details["file"][0], "files": files}
+
+
+def _name(sample: samples.Sample, member: samples.Member) -> str:
+    key = sample.key.decode(errors="surrogateescape")
+    return f"{key}.{member.suffix}" if member.suffix else key
+
+
+FORMAT = Format(write=write, folder="webshart", whole=False)

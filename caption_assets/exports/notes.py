@@ -1,0 +1,23 @@
+"""What an export has to tell its user: each kind of remark once, with a count and examples."""
+
+from collections import Counter, defaultdict
+
+_EXAMPLES = 5
+
+
+class Notes:
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self._examples: dict[str, list[str]] = defaultdict(list)
+
+    def add(self, remark: str, example: str) -> None:
+        self.counts[remark] += 1
+        if self.counts[remark] <= _EXAMPLES:
+            self._examples[remark].append(example)
+
+    def lines(self) -> list[str]:
+        return [
+            f"{remark} ({count:,}): {', '.join(self._examples[remark])}"
+            + (f" and {count - _EXAMPLES:,} more" if count > _EXAMPLES else "")
+            for remark, count in self.counts.items()
+        ]

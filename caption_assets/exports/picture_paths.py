@@ -1,0 +1,46 @@
+"""For formats that are one file of paths to pictures: where those pictures are."""
+
+from collections.abc import Iterator
+
+from caption_assets.errors import UsageError
+from caption_assets.exports.base import Export
+from caption_assets.exports.naming import Names, is_loose
+from caption_assets.exports.rows import Item, column_by_chunk, most_pictures
+from caption_assets.store.revision import Revision
+
+
+def with_paths(export: Export) -> Iterator[tuple[Item, list[str]]]:
+    """A local folder's pictures are checked and named where they are. Others are copied."""
+    rows, revision = export.rows, export.rows.revision
+    if rows.settings.pictures is False:
+        if most_pictures(revision) > 1:
+            raise UsageError("A row's key names only one of its pictures. Drop --no-pictures.")
+        yield from ((item, [item.key]) for item in rows.items())
+    elif not rows.settings.pictures and _keys_are_paths(revision):
+        rows.notify(f"The pictures' paths start from {revision.manifest.listing.root}")
+        yield from ((item, [item.key]) for item in rows.with_pictures(rows.items()))
+    else:
+        folder = export.target.with_name(f"{export.target.name}.images")
+        rows.notify(f"The pictures' paths start from {folder}")
+        for item, _, files in export.copied(Names(revision, folder), f"{folder.name}/"):
+            yield item, files
+
+
+def with_one_path(export: Export) -> Iterator[tuple[Item, str]]:
+    for item, paths in with_paths(export):
+        if len(paths) > 1:
+            raise UsageError(
+                f"{item.key} has {len(paths)} pictures, and this format takes one for a caption. "
+                "Use imagefolder, webdataset, llava, sharegpt or parquet --pictures."
+            )
+        yield item, paths[0]
+
+
+def _keys_are_paths(revision: Revision) -> bool:
+    return (
+        is_loose(revision)
+        and "://" not in revision.manifest.listing.root
+        and most_pictures(revision) <= 1
+        # JSON cannot spell a name that is not UTF-8.
+        and all(raw.null_count == len(raw) for raw in column_by_chunk(revision, "raw_key"))
+    )

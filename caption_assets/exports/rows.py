@@ -1,0 +1,202 @@
+"""The rows that an export delivers: chosen, shaped, and counted as they go by."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import tee
+from typing import Any
+
+from caption_assets.errors import CaptionAssetsError, UsageError
+from caption_assets.exports.notes import Notes
+from caption_assets.exports.originals import originals
+from caption_assets.exports.shaping import Shaper, one_line
+from caption_assets.recipe.plan import Stage
+from caption_assets.recipe.text import count_words
+from caption_assets.settings.exports import ExportSettings
+from caption_assets.sources.base import Row
+from caption_assets.store.chunks import Chunk
+from caption_assets.store.entries import Entry, entries
+from caption_assets.store.revision import Revision
+
+_FILTER_COLUMNS = (
+    *("caption", "words", "characters", "flags", "edited"),
+    *("width", "height", "status", "reason", "job_id"),
+)
+_SOURCE_CHANGED = {"picture_changed", "file_changed", "source_changed"}
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    entry: Entry
+    captions: list[str]
+    """Shaped. Only a row that is not captioned has none."""
+    pictures: list[bytes] = field(default_factory=list)
+
+    @property
+    def key(self) -> str:
+        return self.entry.record.key
+
+    @property
+    def line(self) -> str:
+        """The caption for a format that takes one. Trainers read a second line as another."""
+        return one_line(self.captions[0])
+
+
+class Rows:
+    """Each pass adds to the counts, so a second pass takes a second instance."""
+
+    def __init__(
+        self, revision: Revision, settings: ExportSettings, notify: Callable[[str], None]
+    ) -> None:
+        self.revision = revision
+        self.settings = settings
+        self.stage = _stage(revision, settings)
+        self.notes = Notes()
+        self.statuses: Counter[str] = Counter()
+        """Of every record read, chosen or not."""
+        self.left_out: Counter[str] = Counter()
+        self.delivered = 0
+        self.notify = notify
+        self._shaper = Shaper(settings)
+
+    def items(self, chunks: Iterable[Chunk] | None = None) -> Iterator[Item]:
+        found = self._of_status(entries(self.revision, chunks))
+        for entry in self._matching(found) if self.settings.where else found:
+            shaped = [self._shaper.shape(text) for text in self._texts(entry)]
+            item = Item(entry, [text for text, _ in shaped if text])
+            self.delivered += 1
+            if any(cut for _, cut in shaped):
+                self.notes.add("Over the length budget, and cut to fit", item.key)
+            if item.captions or entry.record.status != "captioned":
+                yield item
+            else:
+                self._leave_out(item, "empty_caption")
+
+    def with_pictures(self, items: Iterable[Item]) -> Iterator[Item]:
+        """Those whose pictures are still the ones that were captioned."""
+        waiting, asked = tee(items)
+        fetched = originals(self.revision, (item.entry for item in asked), self.notify)
+        for original, item in zip(fetched, waiting, strict=True):
+            if original.problem:
+                self._leave_out(item, original.problem.reason)
+            else:
+                yield replace(item, pictures=original.pictures)
+
+    def absences(self) -> list[str]:
+        """After a pass over all rows: which of the dataset's it did not have."""
+        chunks = list(self.revision.chunks())
+        wanted = sum(chunk.total - chunk.skipped for chunk in chunks)
+        failed = self.statuses["failed"]
+        lines = []
+        if missing := wanted - self.statuses["captioned"] - failed:
+            lines.append(
+                f"The dataset is incomplete: {missing:,} of {wanted:,} rows are missing, and "
+                f"absent from the export. `caption-assets run {self.revision.name}` captions them."
+            )
+        if unread := len(self.revision.uncounted()):
+            lines.append(f"The dataset is incomplete: {unread:,} shard(s) have not been read.")
+        if failed and self.settings.rows == "captioned":
+            lines.append(f"{failed:,} row(s) failed, and are absent. --rows failed lists them.")
+        return lines
+
+    def refuse_nothing(self) -> None:
+        """After a pass over all rows: raises, with the cause, if none was delivered."""
+        if self.delivered:
+            return
+        status = self.settings.rows
+        if self.left_out:
+            causes = self.notes.lines()
+        elif self.statuses[status] or (status == "all" and self.statuses):
+            causes = [f"No row matches {self.settings.where!r}."]
+        else:
+            causes = ["No row has failed." if status == "failed" else "No row is captioned."]
+        raise CaptionAssetsError(
+            "\n  ".join(["There is nothing to export.", *causes, *self.absences()])
+        )
+
+    def _leave_out(self, item: Item, reason: str) -> None:
+        self.delivered -= 1
+        self.left_out[reason] += 1
+        remark = f"Left out for {reason}"
+        if reason in _SOURCE_CHANGED:
+            remark = "Left out, as the picture has changed or gone since it was captioned"
+        self.notes.add(remark, item.key)
+
+    def _of_status(self, found: Iterable[Entry]) -> Iterator[Entry]:
+        for entry in found:
+            self.statuses[entry.record.status] += 1
+            if self.settings.rows in ("all", entry.record.status):
+                yield entry
+
+    def _texts(self, entry: Entry) -> list[str]:
+        if entry.record.status != "captioned":
+            return []
+        if entry.edit is not None and self.stage is self.revision.recipe.stages[-1]:
+            return [entry.edit]
+        texts = [output.text for output in entry.record.outputs if output.stage == self.stage.name]
+        if (index := self.settings.prompt_index) is not None:
+            texts = texts[index : index + 1]
+        return [text for text in texts if text is not None]
+
+    def _matching(self, found: Iterable[Entry]) -> Iterator[Entry]:
+        from caption_assets.sources.where import chosen
+
+        waiting, asked = tee(found)
+        columns = [*map(_source_column, self.revision.manifest.listing.columns), *_FILTER_COLUMNS]
+        rows = (Row(0, entry.record.key, metadata=self._columns(entry)) for entry in asked)
+        outcomes = chosen(self.settings.where or "", columns, rows)
+        return (entry for (_, keep), entry in zip(outcomes, waiting, strict=True) if keep)
+
+    def _columns(self, entry: Entry) -> dict[str, Any]:
+        record, caption = entry.record, next(iter(self._texts(entry)), None)
+        picture = record.pictures[0] if record.pictures else None
+        return {_source_column(name): value for name, value in entry.metadata.items()} | {
+            "caption": caption,
+            "words": count_words(caption or ""),
+            "characters": len(caption or ""),
+            "flags": list(record.flags),
+            "edited": entry.edit is not None,
+            "width": picture and picture.width,
+            "height": picture and picture.height,
+            "status": record.status,
+            "reason": record.reason,
+            "job_id": entry.job_id,
+        }
+
+
+def most_pictures(revision: Revision) -> int:
+    """How many pictures the row with the most of them has."""
+    import pyarrow.compute as pc
+
+    tables = column_by_chunk(revision, "pictures")
+    return max((pc.max(pc.list_value_length(one)).as_py() or 0 for one in tables), default=0)
+
+
+def column_by_chunk(revision: Revision, name: str) -> Iterator[Any]:
+    """One column of every record, without the cost of reading their texts."""
+    chunks = list(revision.chunks())
+    found = revision.results.files_by_chunk(chunks, revision.manifest.chunk_size)
+    for chunk, files in zip(chunks, found, strict=True):
+        if files:
+            yield revision.results.table(chunk, [name], files)[name]
+
+
+def _source_column(name: str) -> str:
+    return f"source_{name}" if name.casefold() in _FILTER_COLUMNS else name
+
+
+def _stage(revision: Revision, settings: ExportSettings) -> Stage:
+    stages = revision.recipe.stages
+    named = [stage for stage in stages if settings.stage in (None, stage.name, stage.field)]
+    if not named:
+        raise UsageError(
+            f"{revision.name} has no stage '{settings.stage}'. "
+            f"Its stages: {', '.join(stage.name for stage in stages)}."
+        )
+    stage = named[-1]
+    prompts = len(stage.settings.prompts)
+    if (settings.prompt_index or 0) >= prompts:
+        raise UsageError(
+            f"Stage '{stage.name}' has {prompts} prompt(s), and --prompt-index counts from 0."
+        )
+    return stage

@@ -1,0 +1,131 @@
+"""One export, from its settings to its outcome."""
+
+import importlib
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from caption_assets.digests import digest
+from caption_assets.errors import CaptionAssetsError, UsageError
+from caption_assets.exports.base import Export, Format
+from caption_assets.exports.draft import drafting
+from caption_assets.exports.guard import Guard
+from caption_assets.exports.rows import Rows
+from caption_assets.settings.exports import ExportSettings
+from caption_assets.sources import names
+from caption_assets.store.edits import load_edits
+from caption_assets.store.revision import Revision
+
+_BY_ENDING = {
+    **{f".{name}": name for name in ("jsonl", "json", "csv", "parquet", "lance")},
+    ".ndjson": "jsonl",
+}
+_NOT_EVERY_FORMATS = ("rows", "pictures", "extension", "instruction", "shard_rows", "public")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    target: str
+    rows: int
+    """Delivered. None were, if the export gave way to a person's file."""
+    left_out: dict[str, int]
+    warnings: list[str]
+
+
+def export(revision: Revision, settings: ExportSettings, notify: Callable[[str], None]) -> Outcome:
+    """Raises, and changes nothing, if no row would be delivered."""
+    target = settings.target(revision.dataset.store.location)
+    rows = Rows(revision, settings, notify)
+    if "://" in target:
+        from caption_assets.exports import hub
+
+        _check(settings, "The Hub", ("rows", "pictures", "shard_rows", "public"))
+        published, warnings = hub.upload(rows, target), []
+    else:
+        published, warnings = _write(rows, target)
+    if not published:
+        warnings.append(f"{target} is as it was, since the export's files only fit together.")
+    warnings = [*rows.notes.lines(), *rows.absences(), *warnings]
+    return Outcome(target, rows.delivered if published else 0, dict(rows.left_out), warnings)
+
+
+def content_version(revision: Revision) -> str:
+    """Changes when the rows, their results or the edits do. It reads no result file."""
+    chunks = list(revision.chunks())
+    found = revision.results.files_by_chunk(chunks, revision.manifest.chunk_size)
+    # A result file's name holds its checksum.
+    results = [sorted(file.path for file in files) for files in found]
+    partitions = [chunk.partition for chunk in chunks]
+    return digest(partitions, results, load_edits(revision.dataset.storage))
+
+
+def _write(rows: Rows, given: str) -> tuple[bool, list[str]]:
+    name, format = _format(rows.settings, given)
+    _check(rows.settings, f"The format {name}", format.takes)
+    target = Path(os.path.realpath(given))
+    try:
+        _check_target(rows.revision, target, name, format)
+        folder = target if format.folder else target.parent
+        with drafting(rows, target, folder, format.folder or "file") as draft:
+            format.write(Export(rows, draft, target))
+            rows.refuse_nothing()
+            if format.whole:
+                draft.drop_earlier()
+            published = draft.publish(whole=format.whole, claims=format.claims)
+    except OSError as error:
+        raise CaptionAssetsError(
+            f"Cannot write {given}: {error.strerror or error}. Check the path, its permissions "
+            "and the free space, then export again."
+        ) from error
+    return published, _cautions(rows, target, format)
+
+
+def _format(settings: ExportSettings, target: str) -> tuple[str, Format]:
+    ending = names.suffix(target)
+    name = settings.format or _BY_ENDING.get(ending)
+    if name is None:
+        raise UsageError(f"The name {target} does not say which format to write. Give --format.")
+    module = importlib.import_module(f"caption_assets.exports.formats.{name}")
+    return name, getattr(module, "BY_SUFFIX", {}).get(ending, module.FORMAT)
+
+
+def _check(settings: ExportSettings, subject: str, takes: tuple[str, ...]) -> None:
+    given = settings.model_dump(exclude_defaults=True)
+    # The formats that always carry pictures need not be asked to.
+    if settings.pictures == (settings.format in ("webdataset", "imagefolder")):
+        del given["pictures"]
+    for name in _NOT_EVERY_FORMATS:
+        if name in given and name not in takes:
+            hint = " Failed rows go in jsonl, json, csv or parquet." if name == "rows" else ""
+            raise UsageError(f"{subject} has no use for --{name.replace('_', '-')}.{hint}")
+    if settings.pictures and settings.rows != "captioned":
+        raise UsageError("Only captioned rows come with pictures. Drop --pictures or --rows.")
+
+
+def _check_target(revision: Revision, target: Path, name: str, format: Format) -> None:
+    # Whether it is ours is judged later, with the ledger.
+    Guard(revision).check(target, ours=True)
+    if format.folder and target.exists() and not target.is_dir():
+        raise UsageError(f"The format {name} writes into a folder, and {target} is a file.")
+    if not format.folder and target.exists() and not target.is_file():
+        raise UsageError(
+            f"The format {name} writes one file, and {target} is not one. Give a file's name."
+        )
+
+
+def _cautions(rows: Rows, target: Path, format: Format) -> list[str]:
+    revision, settings = rows.revision, rows.settings
+    cautions = []
+    prompts = len(rows.stage.settings.prompts)
+    if format.one_caption and prompts > 1 and settings.prompt_index is None:
+        cautions.append(
+            f"Rows have {prompts} captions, and this format takes the first. "
+            "--prompt-index chooses another."
+        )
+    source = Path(revision.settings.source.location).resolve()
+    is_data = format.whole or (settings.pictures and target != source)
+    is_named = settings in revision.settings.exports.values()
+    if is_data and not is_named and source.is_dir() and target.is_relative_to(source):
+        cautions.append(f"{target} is inside the source, so the next run may read it as data.")
+    return cautions

@@ -1,0 +1,88 @@
+"""Trigger words and length budgets: what an export does to a caption's text."""
+
+import re
+from collections.abc import Callable
+
+from caption_assets.errors import UsageError
+from caption_assets.recipe.text import clip_tokens, count_words, shorten
+from caption_assets.settings.exports import ExportSettings
+
+_STOPS = tuple(",.:;!?…")
+_WIDE_STOPS = tuple("，。、：；！？")
+_BREAK = re.compile(r"[\s\x00-\x1f\ufeff]+")
+
+
+def one_line(text: str) -> str:
+    return _BREAK.sub(" ", text).strip()
+
+
+def with_affixes(text: str, prefix: str, suffix: str) -> str:
+    """An affix with no separator of its own gets one. One that is there already is not repeated."""
+    if prefix.strip() and not _starts_with(prefix, text):
+        text = prefix + _separator(prefix) + text
+    if suffix.strip() and not _ends_with(suffix, text):
+        has_its_own = suffix[0].isspace() or suffix.startswith(_STOPS + _WIDE_STOPS)
+        text += suffix if has_its_own else _separator(text) + suffix
+    return text
+
+
+def without_affixes(text: str, prefix: str, suffix: str) -> str:
+    """Takes off what `with_affixes` put on. A trigger word inside a sentence stays."""
+    if prefix.strip():
+        text = text.removeprefix(one_line(prefix + _separator(prefix) + "x")[:-1])
+    if (ending := one_line(suffix)) and text.endswith(ending):
+        rest = text.removesuffix(ending).rstrip()
+        for shorter in (rest.removesuffix(","), rest):
+            if one_line(with_affixes(shorter, "", suffix)) == text:
+                return shorter
+    return text
+
+
+def _separator(left: str) -> str:
+    if left[-1:].isspace() or left.endswith(_WIDE_STOPS):
+        return ""
+    return " " if left.endswith(_STOPS) else ", "
+
+
+def _starts_with(prefix: str, text: str) -> re.Match[str] | None:
+    return re.match(rf"{re.escape(_bare(prefix))}(?![\w-])", text)
+
+
+def _ends_with(suffix: str, text: str) -> re.Match[str] | None:
+    return re.search(rf"(?<![\w-]){re.escape(_bare(suffix))}\Z", text)
+
+
+def _bare(affix: str) -> str:
+    return affix.strip().strip(",，").strip() or affix
+
+
+class Shaper:
+    """A budget covers the whole caption, and it is never the trigger words that give way."""
+
+    def __init__(self, settings: ExportSettings) -> None:
+        self._affixes = settings.prefix, settings.suffix
+        budgets: dict[str, tuple[int | None, Callable[[str], int]]] = {
+            "words": (settings.max_words, count_words),
+            "clip_tokens": (settings.max_clip_tokens, clip_tokens),
+            "characters": (settings.max_characters, len),
+        }
+        self._budgets = {unit: (most, size) for unit, (most, size) in budgets.items() if most}
+        self._room = {
+            unit: most - size(with_affixes("x", *self._affixes)) + size("x")
+            for unit, (most, size) in self._budgets.items()
+        }
+        for unit, room in self._room.items():
+            if room < 1:
+                raise UsageError(
+                    f"The prefix and suffix alone fill --max-{unit.replace('_', '-')}. Raise it."
+                )
+
+    def shape(self, text: str) -> tuple[str, bool]:
+        """The caption, which is empty if nothing is left of it, and whether it was cut."""
+        if not one_line(text):
+            return "", False
+        whole = with_affixes(text, *self._affixes)
+        if all(size(whole) <= most for most, size in self._budgets.values()):
+            return whole, False
+        short = shorten(text, **self._room)
+        return short and with_affixes(short, *self._affixes), True
