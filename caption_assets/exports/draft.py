@@ -5,7 +5,7 @@ import shutil
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from filelock import FileLock
 
@@ -43,6 +43,8 @@ class Draft:
 
         Files are put in place last first, so an index that is begun first appears last.
         """
+        if PurePath(name).anchor or ".." in PurePath(name).parts:
+            raise CaptionAssetsError(f"The name {name} leads outside {self.folder}. Rename it.")
         try:
             added = self._db.execute(
                 "INSERT INTO files VALUES (?, ?, '', 'write')", (os.fsencode(name), may_replace)

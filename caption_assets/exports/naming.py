@@ -16,7 +16,7 @@ import xxhash
 from caption_assets.digests import digest
 from caption_assets.exports.notes import Notes
 from caption_assets.exports.rows import Item, column_by_chunk
-from caption_assets.images import format_of
+from caption_assets.images.signatures import format_of
 from caption_assets.sources import folders, names
 from caption_assets.store.entries import Entry
 from caption_assets.store.revision import Revision

@@ -1,5 +1,6 @@
 """The rows that an export delivers: chosen, shaped, and counted as they go by."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -22,6 +23,7 @@ _FILTER_COLUMNS = (
     *("caption", "words", "characters", "flags", "edited"),
     *("width", "height", "status", "reason", "job_id"),
 )
+_PROGRESS_SECONDS = 10
 _SOURCE_CHANGED = {"picture_changed", "file_changed", "source_changed"}
 
 
@@ -123,8 +125,12 @@ class Rows:
         self.notes.add(remark, item.key)
 
     def _of_status(self, found: Iterable[Entry]) -> Iterator[Entry]:
+        last_told = time.monotonic()
         for entry in found:
             self.statuses[entry.record.status] += 1
+            if time.monotonic() - last_told > _PROGRESS_SECONDS:
+                last_told = time.monotonic()
+                self.notify(f"{self.statuses.total():,} rows read")
             if self.settings.rows in ("all", entry.record.status):
                 yield entry
 

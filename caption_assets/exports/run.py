@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import sqlite3
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,7 +29,7 @@ _NOT_EVERY_FORMATS = ("rows", "pictures", "extension", "instruction", "shard_row
 class Outcome:
     target: str
     rows: int
-    """Delivered. None were, if the export gave way to a person's file."""
+    """Delivered: 0 if the export gave way to a person's file."""
     left_out: dict[str, int]
     warnings: list[str]
 
@@ -37,13 +38,13 @@ def export(revision: Revision, settings: ExportSettings, notify: Callable[[str],
     """Raises, and changes nothing, if no row would be delivered."""
     target = settings.target(revision.dataset.store.location)
     rows = Rows(revision, settings, notify)
-    if "://" in target:
-        from caption_assets.exports import hub
-
-        _check(settings, "The Hub", ("rows", "pictures", "shard_rows", "public"))
-        published, warnings = hub.upload(rows, target), []
-    else:
-        published, warnings = _write(rows, target)
+    try:
+        published, warnings = (_upload if "://" in target else _write)(rows, target)
+    except (OSError, sqlite3.OperationalError) as error:
+        raise CaptionAssetsError(
+            f"Cannot write {target}: {getattr(error, 'strerror', None) or error}. Check the path, "
+            "its permissions and the free space, then export again."
+        ) from error
     if not published:
         warnings.append(f"{target} is as it was, since the export's files only fit together.")
     warnings = [*rows.notes.lines(), *rows.absences(), *warnings]
@@ -60,24 +61,25 @@ def content_version(revision: Revision) -> str:
     return digest(partitions, results, load_edits(revision.dataset.storage))
 
 
+def _upload(rows: Rows, target: str) -> tuple[bool, list[str]]:
+    from caption_assets.exports import hub
+
+    _check(rows.settings, "The Hub", ("rows", "pictures", "shard_rows", "public"))
+    return hub.upload(rows, target), []
+
+
 def _write(rows: Rows, given: str) -> tuple[bool, list[str]]:
     name, format = _format(rows.settings, given)
     _check(rows.settings, f"The format {name}", format.takes)
     target = Path(os.path.realpath(given))
-    try:
-        _check_target(rows.revision, target, name, format)
-        folder = target if format.folder else target.parent
-        with drafting(rows, target, folder, format.folder or "file") as draft:
-            format.write(Export(rows, draft, target))
-            rows.refuse_nothing()
-            if format.whole:
-                draft.drop_earlier()
-            published = draft.publish(whole=format.whole, claims=format.claims)
-    except OSError as error:
-        raise CaptionAssetsError(
-            f"Cannot write {given}: {error.strerror or error}. Check the path, its permissions "
-            "and the free space, then export again."
-        ) from error
+    _check_target(rows.revision, target, name, format)
+    folder = target if format.folder else target.parent
+    with drafting(rows, target, folder, format.folder or "file") as draft:
+        format.write(Export(rows, draft, target))
+        rows.refuse_nothing()
+        if format.whole:
+            draft.drop_earlier()
+        published = draft.publish(whole=format.whole, claims=format.claims)
     return published, _cautions(rows, target, format)
 
 

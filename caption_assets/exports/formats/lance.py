@@ -22,7 +22,7 @@ def write(export: Export) -> None:
     try:
         import lance
     except ImportError:
-        raise UsageError("This format needs Lance: pip install 'caption-assets[lance]'") from None
+        raise UsageError("This format needs the `lance` extra: pip install pylance") from None
     rows, scratch = export.rows, export.draft.scratch
     fields = {_column(stage.field): TEXTS for stage in rows.revision.recipe.stages}
     schema = pa.schema(_COLUMNS | fields)
