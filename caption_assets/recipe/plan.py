@@ -7,6 +7,7 @@ from typing import Any
 
 from caption_assets.digests import digest
 from caption_assets.errors import UsageError
+from caption_assets.recipe.defaults import default_sampling
 from caption_assets.recipe.presets import DEFAULT_PRESET, preset_options
 from caption_assets.recipe.templates import names_in, render
 from caption_assets.settings.dataset import Settings
@@ -95,7 +96,7 @@ def plan_recipe(settings: Settings, unnamed_model: str | None = None) -> Recipe:
     if len(settings.stages) > MAX_STAGES:
         raise UsageError(f"A recipe may have at most {MAX_STAGES} stages.")
     stages = []
-    for stage in _in_order(_resolved(settings)):
+    for stage in _in_order(_resolved(settings, unnamed_model)):
         fingerprint = digest(
             None if stage.model == unnamed_model else stage.model,
             stage.model_revision,
@@ -114,7 +115,7 @@ def plan_recipe(settings: Settings, unnamed_model: str | None = None) -> Recipe:
     return Recipe(digest(described, sorted(settings.placeholders), length=12), tuple(stages))
 
 
-def _resolved(settings: Settings) -> Iterator[StageSettings]:
+def _resolved(settings: Settings, unnamed_model: str | None) -> Iterator[StageSettings]:
     shared = settings.model_dump(include=set(StageOptions.model_fields), exclude_unset=True)
     for stage in settings.stages or [StageSettings(name="caption")]:
         own = stage.model_dump(exclude_unset=True)
@@ -127,7 +128,8 @@ def _resolved(settings: Settings) -> Iterator[StageSettings]:
             options = overlay(options, {k: v for k, v in layer.items() if v != []})
         if not options.get("prompts"):
             options = overlay(preset_options(DEFAULT_PRESET), options)
-        yield StageSettings.model_validate(options)
+        named = None if options.get("model") == unnamed_model else options.get("model")
+        yield StageSettings.model_validate(overlay({"sampling": default_sampling(named)}, options))
 
 
 def _in_order(resolved: Iterator[StageSettings]) -> list[StageSettings]:

@@ -8,7 +8,7 @@ import tempfile
 import pytest
 from pydantic import ValidationError
 
-from caption_assets.engines.local import adapter_digest, default_options, gpus, has_gpu
+from caption_assets.engines.local import adapter_digest, default_model, gpus, has_gpu
 from caption_assets.engines.local.address import Address
 from caption_assets.engines.local.plans import plan_servers
 from caption_assets.errors import JobError, UsageError
@@ -78,7 +78,7 @@ def test_a_broken_driver_is_no_gpu(fake_vllm):
 )
 def test_the_default_model_fits_the_smallest_card(fake_vllm, kind, cards, name):
     fake_gpus(fake_vllm.folder, cards)
-    assert name in StageSettings(name="caption", **default_options(kind)).model
+    assert name in default_model(kind)
 
 
 def test_tensor_parallel_groups(fake_vllm):

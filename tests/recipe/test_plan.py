@@ -175,8 +175,18 @@ def test_fingerprints_never_change():
     )
     assert [plan().id, *marks(plan())] == ["77e0782d1e5e", "81ddec2ac3986396"]
     assert [full.id, *marks(full), full.stages[0].rules_fingerprint] == [
-        "27f738336a55",
-        "e34c4f23aa24271f",
-        "cc0199aed67f7692",
+        "591a93c1d552",
+        "b4cb313298ef2cc9",
+        "5b1e5beb27850a9e",
         "16698bcc94f1365f",
     ]
+
+
+def test_unset_sampling_suits_the_model_and_always_has_a_token_limit():
+    def sampling(**settings):
+        return plan(prompts=["What?"], **settings).stages[0].settings.sampling.as_request()
+
+    assert sampling(model="org/vlm") == {"max_tokens": 512}
+    assert sampling(model="HuggingFaceTB/SmolVLM-256M-Instruct")["temperature"] == 0
+    qwen = sampling(model="Qwen/Qwen3-VL-4B-Instruct", sampling={"temperature": 0.2})
+    assert (qwen["temperature"], qwen["presence_penalty"]) == (0.2, 1.5)

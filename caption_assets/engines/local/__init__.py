@@ -6,7 +6,7 @@ for each server keeps it up while it has users. torch and vLLM load only in the 
 
 from caption_assets.engines.local.adapters import adapter_digest
 from caption_assets.engines.local.devices import Gpu, gpus, has_gpu
-from caption_assets.engines.local.models import default_options
+from caption_assets.engines.local.models import default_model
 from caption_assets.engines.local.servers import LocalServer, LocalServers
 
 __all__ = [
@@ -14,7 +14,7 @@ __all__ = [
     "LocalServer",
     "LocalServers",
     "adapter_digest",
-    "default_options",
+    "default_model",
     "gpus",
     "has_gpu",
 ]

@@ -11,16 +11,13 @@ SMALL_GPU_MODEL = "Qwen/Qwen3-VL-2B-Instruct"
 SMALL_GPU_MEBIBYTES = 20 * 1024
 
 
-def default_options(kind: str) -> dict[str, Any]:
-    """The `model` and `sampling` for a user who named no model."""
+def default_model(kind: str) -> str:
+    """For a user who named none."""
     cards = gpus() if kind == "vllm" else []
     if not cards:
-        return {"model": CPU_MODEL, "sampling": {"temperature": 0.0, "max_tokens": 96}}
+        return CPU_MODEL
     small = any(card.mebibytes and card.mebibytes < SMALL_GPU_MEBIBYTES for card in cards)
-    return {
-        "model": SMALL_GPU_MODEL if small else GPU_MODEL,
-        "sampling": {"temperature": 0.7, "top_p": 0.8, "top_k": 20, "presence_penalty": 1.5},
-    }
+    return SMALL_GPU_MODEL if small else GPU_MODEL
 
 
 def processor_options(model: str) -> dict[str, Any]:

@@ -50,7 +50,7 @@ class Plan(msgspec.Struct, frozen=True):
 def plan_servers(
     kind: Kind, stage: StageSettings, settings: EngineSettings, pictures_per_row: int
 ) -> list[Plan]:
-    model = stage.model or models.default_options(kind)["model"]
+    model = stage.model or models.default_model(kind)
     if model.startswith("-"):
         raise JobError(f"'{model}' is not a model. Give --model a Hugging Face name or a folder.")
     if kind == "cpu":
