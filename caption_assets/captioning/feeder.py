@@ -33,6 +33,13 @@ class Task:
     uncommitted: list[Record] = field(default_factory=list)
 
 
+def lifted_reasons(revision: Revision) -> set[str]:
+    """Failures that came from a guard which the user has since turned off."""
+    download = revision.settings.download
+    off = {"private_host": download.allow_private_hosts, "opted_out": not download.respect_opt_out}
+    return {reason for reason, lifted in off.items() if lifted}
+
+
 class Feeder:
     """Everything here blocks, and belongs in one thread."""
 
@@ -45,6 +52,7 @@ class Feeder:
         self._claims = claims
         self._notify = notify
         self._first = first
+        self._lifted = lifted_reasons(revision)
         self._began = datetime.now(UTC)
         self._allowed = options.limit
         self._reader: tuple[str, int, ShardReader] | None = None
@@ -113,7 +121,9 @@ class Feeder:
             return True
         if record.status == "captioned":
             return False
-        if record.status == "failed" and not self._options.retry_failed:
+        if record.status == "failed" and not (
+            self._options.retry_failed or record.reason in self._lifted
+        ):
             return False
         # Workers that start together would otherwise use up a row's attempts one after another.
         just_tried = record.attempts and self._began <= record.time <= datetime.now(UTC)

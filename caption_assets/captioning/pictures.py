@@ -60,6 +60,7 @@ class RowPictures:
         self.urls = [picture.url for picture in row.pictures if isinstance(picture, Link)]
         self.all_on_the_web = bool(self.urls) and len(self.urls) == len(row.pictures)
         self._row = row
+        self._listed = [p.sha256 if isinstance(p, Link) else None for p in row.pictures]
         self._darkroom = darkroom
         self._window = window
         self._originals: list[bytes] = []
@@ -68,13 +69,17 @@ class RowPictures:
         window.add(rows=1)
         self._hold(sum(map(_size, row.pictures)), downloads=int(bool(self.urls)))
 
+    @property
+    def flags(self) -> list[str]:
+        pairs = zip(self._listed, self.info, strict=False)
+        differs = any(listed and listed.lower() != info.sha256 for listed, info in pairs)
+        return ["sha256_mismatch"] if differs else []
+
     async def fetch(self) -> None:
         info = []
         for picture in self._row.pictures:
             data, sha256 = await self._fetch(picture)
             url = picture.url if isinstance(picture, Link) else None
-            if isinstance(picture, Link) and (picture.sha256 or sha256).lower() != sha256:
-                self._row.flags.append("sha256_mismatch")
             self._originals.append(data)
             info.append(PictureInfo(sha256=sha256, bytes=len(data), url=url))
         self.info = tuple(info)

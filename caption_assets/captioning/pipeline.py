@@ -56,6 +56,7 @@ class Pass:
         self._committer = Committer(run.revision, claims, run.reuse, run.emit)
         self._rows: set[asyncio.Task[None]] = set()
         self._fault: BaseException | None = None
+        self._reasons_told: set[str | None] = {None, NEXT_STAGE}
 
     async def over(self, chunks: Iterable[Chunk]) -> None:
         """Whatever ends the pass, every finished row is committed before this returns."""
@@ -130,6 +131,10 @@ class Pass:
 
     def _keep(self, task: Task, job: Job, record: Record) -> None:
         self._committer.add(task, record)
+        if record.reason not in self._reasons_told:
+            self._reasons_told.add(record.reason)
+            detail = f" {record.detail}" if record.detail else ""
+            self._run.notify(f"First row with {record.reason}: {record.key}.{detail}")
         progress = self._run.progress
         if record.status == "captioned":
             progress.captioned += 1

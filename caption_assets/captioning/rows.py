@@ -174,7 +174,7 @@ class RowCaptioner:
             reason=error and error.reason,
             detail=_storable(error.detail) if error else None,
             attempts=attempts or (job.prior.attempts if job.prior else 0),
-            flags=tuple(sorted({*job.row.flags, *flags})),
+            flags=tuple(sorted({*job.row.flags, *job.pictures.flags, *flags})),
             pictures=job.pictures.info,
             metadata=msgspec.json.encode(job.row.metadata).decode(),
             time=datetime.now(UTC),

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import TypeVar
 
+from caption_assets.captioning.feeder import lifted_reasons
 from caption_assets.captioning.fleet import split_into_passes
 from caption_assets.captioning.options import Event, Options, Progress
 from caption_assets.captioning.pipeline import Pass, Run
@@ -37,7 +38,13 @@ def caption(
     The work goes on in other threads, so a slow consumer does not hold up the engine. Closing the
     generator, or an interrupt while it waits, stops the run and commits what is finished.
     """
-    due = {chunk: t.missing + t.failed * options.retry_failed for chunk, t in tallies.items()}
+    lifted = lifted_reasons(revision)
+
+    def rows_due(tally: Tally) -> int:
+        again = (n for why, n in tally.reasons.items() if options.retry_failed or why in lifted)
+        return tally.missing + sum(again)
+
+    due = {chunk: rows_due(tally) for chunk, tally in tallies.items()}
     chunks = _from_workers_start([chunk for chunk, rows in due.items() if rows], options)
     if not (chunks or uncounted) or options.limit == 0:
         return

@@ -9,7 +9,7 @@ from typing import Any
 
 from caption_assets.digests import digest
 from caption_assets.engines import engine_kind
-from caption_assets.engines.local import adapter_digest, default_options
+from caption_assets.engines.local import adapter_digest, default_model
 from caption_assets.errors import UsageError
 from caption_assets.recipe.plan import plan_recipe
 from caption_assets.settings.dataset import Settings
@@ -65,7 +65,7 @@ def completed(values: Values, where: str, notify: Callable[[str], None]) -> Valu
     if root := settings.source.picture_root:
         paths["picture_root"] = normalise_location(root if "://" in root else _absolute(root))
     values = overlay(values, {"source": paths})
-    if model := _default_model(settings):
+    if model := _missing_model(settings):
         values["model"] = model
     if "stages" in values:
         values["stages"] = [_with_adapter_hash(stage, notify) for stage in values["stages"]]
@@ -160,7 +160,7 @@ def _with_flags(values: Values, flags: Mapping[str, Any]) -> Values:
     return overlay(values, flags)
 
 
-def _default_model(settings: Settings) -> str | None:
+def _missing_model(settings: Settings) -> str | None:
     """None where no stage needs one, or where only the endpoint can say."""
     for stage in plan_recipe(settings).stages:
         if stage.settings.model is None:
@@ -169,7 +169,7 @@ def _default_model(settings: Settings) -> str | None:
             kind = engine_kind(stage.settings, settings.engine)
             if kind == "endpoint":
                 return next((e.model for e in settings.engine.endpoints if e.model), None)
-            return str(default_options(kind)["model"])
+            return default_model(kind)
     return None
 
 

@@ -14,6 +14,7 @@ from dagster._core.execution.backfill import (
     BulkActionStatus,
 )
 from dagster._core.instance.ref import InstanceRef
+from dagster._utils.schedules import is_valid_cron_schedule
 from filelock import FileLock
 from sqlalchemy.exc import IntegrityError
 
@@ -82,6 +83,10 @@ def add_partitions(instance: dg.DagsterInstance, name: str, keys: Sequence[str])
         with suppress(IntegrityError):
             return instance.add_dynamic_partitions(name, keys)
     return instance.add_dynamic_partitions(name, keys)
+
+
+def is_cron(text: str) -> bool:
+    return is_valid_cron_schedule(text)
 
 
 def fail_run(instance: dg.DagsterInstance, run: dg.DagsterRun, message: str) -> None:

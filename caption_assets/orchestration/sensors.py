@@ -1,7 +1,8 @@
 """What captions a dataset with nobody watching: two sensors and a schedule, all off by default."""
 
-import time
+import logging
 from collections.abc import Callable
+from time import time as now
 from typing import Any
 
 import dagster as dg
@@ -9,6 +10,7 @@ import msgspec
 
 from caption_assets.digests import digest
 from caption_assets.errors import CaptionAssetsError
+from caption_assets.orchestration.internals import is_cron
 from caption_assets.orchestration.job import run_config
 from caption_assets.orchestration.names import FOLLOWED_TAG, SOURCE_TAG, UNATTENDED_TAG
 from caption_assets.orchestration.runs import fail_dead_runs, is_busy
@@ -33,21 +35,21 @@ class Pursuit(msgspec.Struct):
     last_try: float = 0
 
     @classmethod
-    def of(cls, cursor: str | None, state: str, now: float) -> "Pursuit":
+    def of(cls, cursor: str | None, state: str) -> "Pursuit":
         last = msgspec.json.decode(cursor, type=cls) if cursor else cls()
-        return last if last.state == state else cls(state, since=now)
+        return last if last.state == state else cls(state, since=now())
 
-    def reason_to_wait(self, interval: float, now: float) -> str | None:
+    def reason_to_wait(self, interval: float) -> str | None:
         if self.tries >= MOST_TRIES:
             return f"{self.tries} runs changed nothing. See the last one's error, then run by hand."
-        left = self.last_try + interval * 3**self.tries - now
+        left = self.last_try + interval * 3**self.tries - now()
         return f"Trying again in {left:.0f} s." if self.tries and left > 0 else None
 
     def skip(self, reason: str) -> dg.SensorResult:
         return dg.SensorResult(skip_reason=reason, cursor=msgspec.json.encode(self).decode())
 
-    def launch(self, request: dg.RunRequest, now: float) -> dg.SensorResult:
-        self.tries, self.last_try = self.tries + 1, now
+    def launch(self, request: dg.RunRequest) -> dg.SensorResult:
+        self.tries, self.last_try = self.tries + 1, now()
         return dg.SensorResult([request], cursor=msgspec.json.encode(self).decode())
 
 
@@ -58,17 +60,17 @@ def follow_tick(
     from caption_assets.intake.sync import own_folders
     from caption_assets.sources import source_version
 
-    settings, now = Revision(dataset).settings, time.time()
+    settings = Revision(dataset).settings
     version = source_version(settings.source, own_folders(dataset, settings))
-    pursuit = Pursuit.of(cursor, version, now)
+    pursuit = Pursuit.of(cursor, version)
     # A source can return to an earlier version, so the change is named by its time as well.
     change = digest(version, pursuit.since)
     if instance.get_runs(dg.RunsFilter(tags={FOLLOWED_TAG: change}), limit=1):
         return pursuit.skip("The source has not changed.")
-    if reason := _busy(instance, dataset) or pursuit.reason_to_wait(interval, now):
+    if reason := _busy(instance, dataset) or pursuit.reason_to_wait(interval):
         return pursuit.skip(reason)
     settle = min(interval, _MOST_SETTLE_SECONDS)
-    return pursuit.launch(_request(dataset, {SOURCE_TAG: change}, settle_seconds=settle), now)
+    return pursuit.launch(_request(dataset, {SOURCE_TAG: change}, settle_seconds=settle))
 
 
 def heal_tick(
@@ -76,17 +78,17 @@ def heal_tick(
 ) -> dg.SensorResult:
     if reason := _busy(instance, dataset):
         return dg.SensorResult(skip_reason=reason)
-    revision, now = Revision(dataset), time.time()
+    revision = Revision(dataset)
     missing = {c.partition: t.missing for c, t in account(revision).items() if t.missing}
     unread = len(revision.uncounted())
-    pursuit = Pursuit.of(cursor, digest(missing, unread), now)
+    pursuit = Pursuit.of(cursor, digest(missing, unread))
     if not (missing or unread):
         return pursuit.skip("No row is missing.")
     if cursor is None:
         return pursuit.skip("Giving the revision sensor the first turn.")
-    if reason := pursuit.reason_to_wait(interval, now):
+    if reason := pursuit.reason_to_wait(interval):
         return pursuit.skip(reason)
-    return pursuit.launch(_request(dataset, follow_source=False), now)
+    return pursuit.launch(_request(dataset, follow_source=False))
 
 
 def dataset_sensors(
@@ -123,6 +125,10 @@ def dataset_schedules(
 ) -> list[dg.ScheduleDefinition]:
     dataset, cron = revision.dataset, revision.manifest.settings.get("watch", {}).get("cron")
     if not cron:
+        return []
+    if not is_cron(cron):
+        # dataset.yaml can be edited, and one bad line must not unload every dataset.
+        logging.getLogger("caption_assets").warning("%s: watch.cron is not cron", dataset.name)
         return []
 
     def evaluate(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:

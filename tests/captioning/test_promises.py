@@ -63,9 +63,8 @@ def machine(endpoint, monkeypatch, root):
             self.layouts += 1
             if self.loose:
                 for position, number in enumerate(self.numbers):
-                    file = Path(
-                        f"data/{position % shards}-{self.numbers[:position].count(number)}-{number}.jpg"
-                    )
+                    copy = self.numbers[:position].count(number)
+                    file = Path(f"data/{position % shards}-{copy}-{number}.jpg")
                     file.write_bytes(painted(number))
                     os.utime(file, (1, 1))
             for shard in range(0 if self.loose else min(shards, len(self.numbers))):

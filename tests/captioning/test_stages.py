@@ -34,7 +34,10 @@ orchestrator:
     batch_size: 8
     stages:
       - {{name: base, prompts: ["describe this image"], output_field: captions}}
-      - {{name: better, prompts: ["{second} {{column:captions}}"], output_field: enhanced, requires: [base]}}
+      - name: better
+        prompts: ["{second} {{column:captions}}"]
+        output_field: enhanced
+        requires: [base]
 """
 
 

@@ -54,7 +54,7 @@ def captioned_numbers(revision):
             if number is None:
                 number = int(re.findall(r"\d+", entry.record.key)[-1])
             assert entry.captions[0] == f"A picture of number {number}.", entry.record.key
-            numbers.append(number)
+            numbers.append(int(number))
     return numbers
 
 

@@ -8,6 +8,7 @@ from typer import Option
 from caption_assets.cli.app import command
 from caption_assets.cli.flags import DatasetFlags, with_dataset_flags
 from caption_assets.cli.output import command_line, counted, notify, say
+from caption_assets.errors import UsageError
 
 
 @command("add", "Caption", "org/dataset --split train --watch 3600")
@@ -32,11 +33,15 @@ def add(
     from caption_assets.store.tally import add_up
 
     request = flags.request(watch={"seconds": watch, "cron": cron})
-    revision = sync(*configure(Store(flags.store), request, notify), notify, rescan=rescan)
+    dataset, values = configure(Store(flags.store), request, notify)
 
     from caption_assets.orchestration.home import home_folder
+    from caption_assets.orchestration.internals import is_cron
     from caption_assets.orchestration.local import publish
 
+    if (line := values.get("watch", {}).get("cron")) and not is_cron(line):
+        raise UsageError(f"'{line}' is not a cron line. For 03:00 each day, give '0 3 * * *'.")
+    revision = sync(dataset, values, notify, rescan=rescan)
     home_was_set = "DAGSTER_HOME" in os.environ
     publish(revision)
     tallies = account(revision)

@@ -41,7 +41,16 @@ def ui(
     record_ui_address(f"http://127.0.0.1:{port}")
     notify(f"Starting Dagster at http://127.0.0.1:{port} for {opened.location}. Ctrl-C stops it.")
 
-    line = [sys.executable, "-m", "dagster", "dev", "-m", LOCATION]
+    line = [
+        sys.executable,
+        "-W",
+        "ignore:Function `dev_command`",
+        "-m",
+        "dagster",
+        "dev",
+        "-m",
+        LOCATION,
+    ]
     line += ["--host", "127.0.0.1", "--port", str(port), "--log-level", "warning"]
     if os.name == "nt":
         raise Exit(subprocess.call(line))

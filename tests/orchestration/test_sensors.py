@@ -1,0 +1,133 @@
+"""The sensors' ticks, on a real instance. test_daemon.py has them under the real daemon."""
+
+import shutil
+import time
+from pathlib import Path
+
+import dagster as dg
+import msgspec
+import pytest
+
+from caption_assets import build_defs
+from caption_assets.host import Process
+from caption_assets.orchestration import internals, sensors
+from caption_assets.orchestration.names import DATASET_TAG, PROCESS_TAG
+from tests.support.cli import cli, status
+from tests.support.datasets import added, asked, captioned, delete_caches, result_files
+from tests.support.pictures import write_parquet
+
+
+@pytest.fixture
+def instance(monkeypatch):
+    monkeypatch.setenv("DAGSTER_HOME", str(Path("dagster_home").absolute()))
+    with internals.open_instance() as opened:
+        yield opened
+
+
+class Ticker:
+    def __init__(self, instance, suffix):
+        self.instance, self.name, self.cursor = instance, f"set_{suffix}", None
+
+    def tick(self):
+        defs = build_defs()
+        context = dg.build_sensor_context(self.instance, cursor=self.cursor, definitions=defs)
+        result = defs.resolve_sensor_def(self.name).evaluate_tick(context)
+        self.cursor, self.skipped = result.cursor, result.skip_message
+        return result.run_requests
+
+    def run(self):
+        (request,) = self.tick()
+        job = build_defs().resolve_job_def("set_caption_missing")
+        return job.execute_in_process(
+            request.run_config, self.instance, tags=request.tags, raise_on_error=False
+        )
+
+
+def test_only_watched_datasets_have_their_sensors_on(endpoint):
+    write_parquet(Path("a.parquet"), range(2))
+    added("a.parquet", endpoint, "idle")
+    added("a.parquet", endpoint, "live", watch={"seconds": 7, "cron": "0 3 * * *"})
+    defs = build_defs()
+
+    on = {s.name: s for s in defs.sensors if s.default_status.value == "RUNNING"}
+    assert set(on) == {"caption_assets_upkeep", "live_revisions", "live_healing"}
+    assert on["live_healing"].minimum_interval_seconds == 7
+    assert not on["caption_assets_upkeep"].targets
+    assert [schedule.cron_schedule for schedule in defs.schedules] == ["0 3 * * *"]
+
+
+def test_the_schedule_asks_for_a_run_that_follows_the_source(instance, endpoint):
+    added(write_parquet(Path("a.parquet"), range(2)), endpoint, watch={"cron": "@daily"})
+    (schedule,) = build_defs().schedules
+    (request,) = schedule.evaluate_tick(dg.build_schedule_context(instance)).run_requests
+    assert request.run_config["ops"]["caption_missing"]["config"] == {"settle_seconds": 10}
+
+
+def test_a_bad_cron_line_is_refused_before_it_can_break_the_code_location(endpoint):
+    write_parquet(Path("a.parquet"), range(2))
+    outcome = cli("add", "a.parquet", "--endpoint", endpoint.url, "--cron", "nightly", code=2)
+    assert "cron" in outcome.text
+    assert not Path("captions/a/dataset.yaml").exists()
+
+
+def test_a_new_shard_is_followed_and_a_half_copied_or_absent_one_drops_nothing(instance, endpoint):
+    first = write_parquet(Path("data/a.parquet"), range(5))
+    captioned("data", endpoint, watch={"seconds": 1})
+    endpoint.reset()
+    follow = Ticker(instance, "revisions")
+    assert follow.run().success
+    assert not follow.tick()
+
+    whole = write_parquet(Path("b.parquet"), range(5, 10)).read_bytes()
+    Path("data/b.parquet").write_bytes(whole[:500])
+    assert follow.run().success
+    assert status("set")["total"] == 5
+    Path("data/b.parquet").write_bytes(whole)
+    assert follow.run().success
+    assert asked(endpoint) == list(range(5, 10))
+
+    shutil.move("data", "away")
+    assert not follow.tick()
+    first.parent.mkdir()
+    if follow.tick():
+        follow.cursor = None
+        assert not follow.run().success
+    assert status("set")["captioned"] == 10
+
+
+def test_healing_restores_exactly_what_was_lost(instance, endpoint):
+    captioned(write_parquet(Path("a.parquet"), range(30)), endpoint, chunk_size=10)
+    heal = Ticker(instance, "healing")
+    assert not heal.tick()
+    result_files()[1].unlink()
+    delete_caches()
+    endpoint.reset()
+
+    assert heal.run().success
+    assert asked(endpoint) == list(range(10, 20))
+    assert not heal.tick()
+
+
+def test_healing_backs_off_and_then_gives_up(instance, endpoint, monkeypatch):
+    dataset = added(write_parquet(Path("a.parquet"), range(3)), endpoint).dataset
+    launches, cursor, begin = [], None, time.time()
+    for second in range(0, 3000, 10):
+        monkeypatch.setattr(sensors, "now", lambda second=second: begin + second)
+        result = sensors.heal_tick(instance, dataset, cursor, 10)
+        cursor = result.cursor
+        launches += [second] * len(result.run_requests or [])
+    assert launches == [10, 40, 130, 400, 1210]
+
+
+def test_healing_leaves_a_live_run_alone_and_fails_a_dead_one(instance, endpoint):
+    added(write_parquet(Path("a.parquet"), range(3)), endpoint)
+    heal, me = Ticker(instance, "healing"), Process.here()
+    heal.tick()
+    tags = {DATASET_TAG: "set", PROCESS_TAG: msgspec.json.encode(me).decode()}
+    run = instance.add_run(dg.DagsterRun("job", status=dg.DagsterRunStatus.STARTED, tags=tags))
+    assert not heal.tick()
+
+    rebooted = msgspec.structs.replace(me, boot="an earlier boot")
+    instance.add_run_tags(run.run_id, {PROCESS_TAG: msgspec.json.encode(rebooted).decode()})
+    assert heal.tick()
+    assert instance.get_run_by_id(run.run_id).is_failure
