@@ -1,9 +1,13 @@
+import json
 import re
 import tarfile
 from pathlib import Path
+from types import SimpleNamespace
 
+import fsspec
 import pytest
 
+from caption_assets.review import trial
 from caption_assets.sources.tables import parquet
 from tests.review.replies import refusing
 from tests.support.cli import cli, finish, start
@@ -85,8 +89,6 @@ def test_where_is_honoured_without_reading_every_shard(tmp_path, endpoint, monke
 
 
 def test_remote_archives_are_estimated_from_two_of_them(tmp_path, endpoint):
-    import fsspec
-
     for number in range(6):
         write_folder(tmp_path / str(number), range(number * 20, number * 20 + 20))
         with (
@@ -125,3 +127,28 @@ def test_it_needs_no_dagster_and_a_wrong_key_has_no_traceback(shards, endpoint, 
     assert "caption_assets.review.trial" in said
     assert not re.search(r"\| +dagster|Traceback", said)
     assert "401" in said.rpartition("Error:")[2]
+
+
+def test_each_local_model_loads_once_and_is_stopped(shards, fake_vllm):
+    fake_vllm.set_gpus(1)
+    words = ["--model", "org/a", "--model", "org/b", "--prompt", "One.", "--prompt", "Two."]
+    assert cli("try", shards, *words, "--count", 2).out.count("A picture of number") == 8
+    assert [started.model for started in fake_vllm.starts] == ["org/a", "org/b"]
+    assert fake_vllm.processes() == []
+
+
+def test_stages_on_two_local_models_take_turns(shards, fake_vllm):
+    fake_vllm.set_gpus(1)
+    stages = [{"name": "look", "model": "org/a"}, {"name": "check", "model": "org/b"}]
+    Path("recipe.yaml").write_text(json.dumps({"stages": stages}), encoding="utf-8")
+    said = cli("try", shards, "--config", "recipe.yaml", "--count", 3).out
+    assert said.count("look: A picture") == said.count("check: A picture") == 3
+    assert (len(fake_vllm.starts), len(fake_vllm.requests)) == (2, 6)
+
+
+def test_the_time_estimate_leaves_out_the_wait_for_the_model(shards, endpoint, monkeypatch):
+    """By a clock that only replies advance: 1,000 s for the first, and 3 s for each other."""
+    clock = SimpleNamespace(monotonic=lambda: bool(endpoint.count) * 997 + 3 * endpoint.count)
+    monkeypatch.setattr(trial, "time", clock)
+    said, _ = tried(endpoint, shards, "--concurrency", 1)
+    assert "For 200 rows: about 10.0 min with 1 request in flight" in said

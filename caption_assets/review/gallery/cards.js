@@ -17,12 +17,19 @@ function highlighted(text, search) {
   return text.split(pattern).map((part, at) => (at % 2 ? element("mark", {}, part) : part));
 }
 
-export function frame(row, size) {
+/** A `large` one shows the thumbnail until the picture itself has come. */
+export function frame(row, { large = false } = {}) {
   const note = (text) => element("span", {}, text);
   const pictures = row.pictures.map((_, index) => {
-    const picture = element("img", { src: `${size}/${row.id}/${index}`, alt: row.key });
+    const picture = element("img", { src: `small/${row.id}/${index}`, alt: row.key });
+    if (large) {
+      const sharp = element("img", { src: `large/${row.id}/${index}`, alt: row.key });
+      sharp.onload = () => picture.replaceWith(sharp);
+    }
     picture.onerror = async () => {
-      const why = await fetch(picture.src).then((reply) => reply.json()).catch(() => ({}));
+      const why = await fetch(picture.src)
+        .then((reply) => reply.json())
+        .catch(() => ({}));
       picture.replaceWith(note(why.error ?? "No picture"));
     };
     return picture;
@@ -53,7 +60,9 @@ function tags(row) {
 /** The words beside a picture. `view` has `search`, `comparing` and `onEdit`. */
 export function body(row, view, ...more) {
   const own =
-    row.edit === null ? outcome(row, view.search) : line("text", highlighted(row.edit, view.search));
+    row.edit === null
+      ? outcome(row, view.search)
+      : line("text", highlighted(row.edit, view.search));
   const key = element("p", { className: "key", title: row.key }, highlighted(row.key, view.search));
   const edit = row.editable && button("Edit", "quiet", view.onEdit);
   const other = view.comparing && block("side other", outcome(row.other, view.search));
@@ -72,9 +81,9 @@ export function facts(row) {
       [`${output.field}: ${output.model}`, output.text ?? "No usable reply."],
     ]),
     ...Object.entries(row.metadata),
-    ...row.pictures.flatMap((one) => [
-      ["picture", `${one.format ? `${one.format}, ${one.width} × ${one.height}, ` : ""}${one.bytes.toLocaleString()} bytes`],
-      ["SHA-256", one.sha256],
+    ...row.pictures.flatMap(({ format, width, height, bytes, sha256 }) => [
+      [format ? `${format}, ${width} × ${height}` : "file", `${bytes.toLocaleString()} bytes`],
+      ["SHA-256", sha256],
     ]),
     ["job_id", row.job_id],
   ];
@@ -91,7 +100,9 @@ export function editor(row, save, cancel) {
   const area = element("textarea", { value: before, ariaLabel: "Caption", dir: "auto" });
   const problem = element("p", { className: "problem", role: "alert", hidden: true });
   const send = (text) =>
-    save(text).catch((error) => Object.assign(problem, { hidden: false, textContent: error.message }));
+    save(text).catch((error) =>
+      Object.assign(problem, { hidden: false, textContent: error.message }),
+    );
   // Saving the model's own words would pin them against every later recipe.
   const submit = () => (before && area.value === before ? cancel() : send(area.value));
   const actions = block(

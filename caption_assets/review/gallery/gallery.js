@@ -32,7 +32,10 @@ function tell(text, isProblem = false) {
 function offer(select, options) {
   const kept = select.value;
   if (kept && !options.some(([value]) => value === kept)) options.push([kept, kept]);
-  select.replaceChildren(select.options[0], ...options.map(([value, text]) => new Option(text, value)));
+  select.replaceChildren(
+    select.options[0],
+    ...options.map(([value, text]) => new Option(text, value)),
+  );
   select.value = kept;
   select.hidden = !options.length;
 }
@@ -40,7 +43,8 @@ function offer(select, options) {
 async function showOverview() {
   overview = await ask("overview");
   const { name, tally, recipes, end, step } = overview;
-  const counted = (counts) => Object.entries(counts).map(([key, n]) => [key, `${key} (${n.toLocaleString()})`]);
+  const counted = (counts) =>
+    Object.entries(counts).map(([key, n]) => [key, `${key} (${n.toLocaleString()})`]);
   document.title = `${name} · caption-assets`;
   byId("name").textContent = name;
   byId("counts").textContent = ["captioned", "failed", "skipped", "missing"]
@@ -49,17 +53,29 @@ async function showOverview() {
     .join(" · ");
   offer(filters.reason, counted({ ...tally.retryable, ...tally.reasons }));
   offer(filters.flag, counted(tally.flags));
-  offer(filters.compare, recipes.slice(1).map((r) => [r.id, `${r.prompts[0].slice(0, 60)} (${r.model}, ${r.id.slice(0, 6)})`]));
+  offer(
+    filters.compare,
+    recipes
+      .slice(1)
+      .map((r) => [r.id, `${r.prompts[0].slice(0, 60)} (${r.model}, ${r.id.slice(0, 6)})`]),
+  );
   Object.assign(position, { max: Math.max(end - step, 0), step, hidden: end <= step });
 }
 
 function showLegend() {
   const other = overview.recipes.find((recipe) => recipe.id === filters.compare.value);
   const side = (title, recipe) =>
-    block("", line("label", title), line("key", recipe.model), recipe.prompts.map((text) => line("text soft", text)));
+    block(
+      "",
+      line("label", title),
+      line("key", recipe.model),
+      recipe.prompts.map((text) => line("text soft", text)),
+    );
   grid.classList.toggle("comparing", Boolean(other));
+  grid.classList.toggle("brief", !other && !filters.q.value);
   byId("legend").hidden = !other;
-  if (other) byId("legend").replaceChildren(side("In force", overview.recipes[0]), side("Compared", other));
+  if (other)
+    byId("legend").replaceChildren(side("In force", overview.recipes[0]), side("Compared", other));
 }
 
 // The server searches only so far in one request, so a page may take several.
@@ -79,7 +95,9 @@ async function load({ focus = false } = {}) {
     let cursor = starts.at(-1);
     while (cursor !== null && rows.length < PAGE_ROWS) {
       tell(`Looking… ${Math.floor((100 * cursor) / (overview.end || 1))}% of the way through`);
-      const page = await ask(`rows?${query}&cursor=${cursor}&count=${PAGE_ROWS - rows.length}`, { signal });
+      const page = await ask(`rows?${query}&cursor=${cursor}&count=${PAGE_ROWS - rows.length}`, {
+        signal,
+      });
       signal.throwIfAborted();
       for (const row of page.rows) grid.append(card(rows.push(row) - 1));
       cursor = page.cursor;
@@ -115,7 +133,7 @@ function view(index, comparing = Boolean(filters.compare.value)) {
 }
 
 function card(index) {
-  const picture = frame(rows[index], "small");
+  const picture = frame(rows[index]);
   picture.onclick = () => enlarge(index);
   const properties = { className: "card", tabIndex: 0, ariaLabel: rows[index].key };
   const made = element("article", properties, picture, body(rows[index], view(index)));
@@ -125,13 +143,15 @@ function card(index) {
 
 function detailBody(index) {
   const made = body(rows[index], view(index, false), facts(rows[index]));
-  made.querySelector(".top").append(element("button", { className: "quiet", onclick: () => detail.close() }, "Close"));
+  made
+    .querySelector(".top")
+    .append(element("button", { className: "quiet", onclick: () => detail.close() }, "Close"));
   return Object.assign(made, { tabIndex: -1 });
 }
 
 function enlarge(index) {
   current = index;
-  detail.replaceChildren(frame(rows[index], "large"), detailBody(index));
+  detail.replaceChildren(frame(rows[index], { large: true }), detailBody(index));
   if (!detail.open) detail.showModal();
   detail.lastChild.focus();
 }
@@ -167,13 +187,15 @@ function edit(index) {
     close();
     showOverview().catch((error) => tell(error.message, true));
   };
-  if (!holder.querySelector(".editor")) holder.querySelector(".own").replaceChildren(editor(row, save, close));
+  if (!holder.querySelector(".editor"))
+    holder.querySelector(".own").replaceChildren(editor(row, save, close));
   const area = holder.querySelector("textarea");
   area.focus();
   area.setSelectionRange(area.value.length, area.value.length);
 }
 
-const columns = () => (detail.open ? 1 : getComputedStyle(grid).gridTemplateColumns.split(" ").length);
+const columns = () =>
+  detail.open ? 1 : getComputedStyle(grid).gridTemplateColumns.split(" ").length;
 const onARow = () => detail.open || grid.contains(document.activeElement);
 const step = (by) => move(onARow() ? current + by : current);
 const KEYS = {
@@ -219,7 +241,8 @@ position.onchange = () => {
 };
 byId("previous").onclick = () => turn(-1);
 byId("next").onclick = () => turn(1);
-detail.onclick = (event) => event.target === detail && !detail.querySelector(".editor") && detail.close();
+detail.onclick = (event) =>
+  event.target === detail && !detail.querySelector(".editor") && detail.close();
 detail.onclose = () => move(current);
 
 try {
