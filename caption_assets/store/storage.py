@@ -208,10 +208,14 @@ class ObjectStorage(Storage):
             self._fs.pipe_file(f"{self._base}/{path}", data)
 
     def create(self, path: str, data: bytes) -> bool:
-        with self._explained("write", path, Exception), suppress(FileExistsError):
-            self._fs.pipe_file(f"{self._base}/{path}", data, mode="create")
+        with self._explained("write", path, Exception):
+            try:
+                self._fs.pipe_file(f"{self._base}/{path}", data, mode="create")
+            except OSError as error:
+                if _lost_the_race(error):
+                    return False
+                raise
             return True
-        return False
 
     def delete(self, paths: Iterable[str]) -> None:
         for path in paths:
@@ -221,6 +225,15 @@ class ObjectStorage(Storage):
     def delete_folder(self, folder: str) -> None:
         with self._explained("delete", folder, Exception), suppress(FileNotFoundError):
             self._fs.rm(f"{self._base}/{folder}", recursive=True)
+
+
+def _lost_the_race(error: OSError) -> bool:
+    """s3fs raises FileExistsError only for AWS's own wording of a 412, and never for the 409 that
+    AWS gives while another's write is under way."""
+    reply = getattr(error.__cause__, "response", None)
+    code = reply.get("Error", {}).get("Code") if isinstance(reply, dict) else None
+    conflict = code in ("PreconditionFailed", "ConditionalRequestConflict")
+    return conflict or isinstance(error, FileExistsError)
 
 
 def _modified(info: dict[str, Any]) -> float:
