@@ -1,0 +1,1 @@
+"""Workers as a Slurm job array: submitting it, requeuing its tasks, and finding their logs."""

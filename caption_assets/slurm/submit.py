@@ -1,0 +1,104 @@
+"""Choosing an array's size, and submitting it with the job that follows it."""
+
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+
+from caption_assets.engines import engine_kind
+from caption_assets.errors import UsageError
+from caption_assets.settings.reading import read_yaml
+from caption_assets.slurm.programs import slurm
+from caption_assets.slurm.submissions import SWEEPER, Submission
+from caption_assets.store.accounting import account
+from caption_assets.store.revision import Revision
+
+ROWS_PER_WORKER = 50_000
+"""With fewer, a worker would spend much of its life in the queue and loading the model."""
+
+
+@dataclass(frozen=True)
+class Array:
+    workers: int
+    max_running: int
+    time: str
+    gpus: int
+    cpus: int
+    memory: str
+    drain_seconds: int
+    options: Sequence[str] = ()
+    """More of sbatch's. They override the above."""
+
+
+def workers_wanted(revision: Revision) -> int:
+    """How many the work left can keep busy: never more than it has chunks."""
+    missing = [tally.missing for tally in account(revision).values() if tally.missing]
+    return min(len(missing), -(-sum(missing) // ROWS_PER_WORKER)) + len(revision.uncounted())
+
+
+def needs_gpu(revision: Revision) -> bool:
+    engine = revision.settings.engine
+    kinds = {engine_kind(stage.settings, engine) for stage in revision.recipe.stages}
+    # `auto` is judged on the login node, which seldom has a GPU.
+    return kinds != {"endpoint"} and engine.kind != "cpu"
+
+
+def submit(revision: Revision, array: Array, logs: Path) -> Submission:
+    """The sweeper starts when every task has ended, however it ended, and does what they left."""
+    submission = Submission.begin(logs, revision)
+    tasks = f"--array=0-{array.workers - 1}%{array.max_running}"
+    jobs: list[str] = []
+    try:
+        jobs.append(_sbatch(revision, array, submission, "worker-%a", tasks))
+        after = f"--dependency=afterany:{jobs[0]}"
+        jobs.append(_sbatch(revision, array, submission, SWEEPER, after))
+    except UsageError:
+        if jobs:
+            slurm("scancel", *jobs)
+        shutil.rmtree(submission.folder, ignore_errors=True)
+        raise
+    submission.record_jobs(*jobs)
+    return submission
+
+
+def _sbatch(revision: Revision, array: Array, submission: Submission, log: str, role: str) -> str:
+    folder = str(submission.folder)
+    options = [
+        f"--job-name=caption-{revision.name}",
+        "--nodes=1",
+        "--ntasks=1",
+        f"--time={array.time}",
+        f"--cpus-per-task={array.cpus}",
+        *([f"--gres=gpu:{array.gpus}"] if array.gpus else []),
+        # sbatch refuses two ways of asking for memory.
+        *([] if any(o.startswith("--mem") for o in array.options) else [f"--mem={array.memory}"]),
+        *array.options,
+        "--parsable",
+        "--requeue",
+        "--open-mode=append",
+        f"--output={folder.replace('%', '%%')}/{log}.log",
+        f"--signal=B:USR1@{array.drain_seconds}",
+        role,
+    ]
+    arguments = [sys.executable, revision.dataset.store.location, revision.name, folder]
+    arguments += [str(array.workers), str(array.drain_seconds // 2), shared_dagster_home()]
+    with resources.as_file(resources.files(__package__) / "worker.sbatch") as script:
+        reply = slurm("sbatch", *options, str(script), *arguments)
+    # Sites print notices before it, and a federation adds ";cluster".
+    job = reply.strip().rpartition("\n")[2].partition(";")[0]
+    if not job.isdigit():
+        raise UsageError(f"sbatch submitted no job. Check the options after `--`. {reply.strip()}")
+    return job
+
+
+def shared_dagster_home() -> str:
+    """DAGSTER_HOME if it is on Postgres. Otherwise each worker makes one on its node's disk."""
+    home = os.environ.get("DAGSTER_HOME")
+    file = Path(home or "", "dagster.yaml").expanduser().absolute()
+    if not (home and file.is_file()):
+        return ""
+    storage = read_yaml(file.read_bytes(), str(file)).get("storage") or {}
+    return str(file.parent) if "postgres" in storage else ""

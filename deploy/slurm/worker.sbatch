@@ -1,0 +1,1 @@
+../../caption_assets/slurm/worker.sbatch
