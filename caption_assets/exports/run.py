@@ -127,7 +127,7 @@ def _cautions(rows: Rows, target: Path, format: Format) -> list[str]:
         )
     source = Path(revision.settings.source.location).resolve()
     is_data = format.whole or (settings.pictures and target != source)
-    is_named = settings in revision.settings.exports.values()
+    is_named = format.whole and settings in revision.settings.exports.values()
     if is_data and not is_named and source.is_dir() and target.is_relative_to(source):
         cautions.append(f"{target} is inside the source, so the next run may read it as data.")
     return cautions

@@ -29,7 +29,8 @@ def with_affixes(text: str, prefix: str, suffix: str) -> str:
 def without_affixes(text: str, prefix: str, suffix: str) -> str:
     """Takes off what `with_affixes` put on. A trigger word inside a sentence stays."""
     if prefix.strip():
-        text = text.removeprefix(one_line(prefix + _separator(prefix) + "x")[:-1])
+        joined = one_line(prefix + _separator(prefix) + "x")[:-1]
+        text = re.sub(r"\A" + r"\s+".join(map(re.escape, joined.split(" "))), "", text)
     if (ending := one_line(suffix)) and text.endswith(ending):
         rest = text.removesuffix(ending).rstrip()
         for shorter in (rest.removesuffix(","), rest):

@@ -27,7 +27,7 @@ def sidecar_format(
         for item, stem in _stems(export, ending):
             inspect(export, item)
             name = stem + ending
-            taken_in = _is_stored_edit(export, name, item.entry)
+            taken_in = _is_in_the_store(export, name, item.entry)
             export.draft.path(name, may_replace=taken_in).write_bytes(item.line.encode())
 
     return Format(
@@ -84,15 +84,13 @@ def _stems(export: Export, ending: str) -> Iterator[tuple[Item, str]]:
         yield item, stem
 
 
-def _is_stored_edit(export: Export, name: str, entry: Entry) -> bool:
-    """Once `edit` has taken in a person's sidecar, replacing the file loses nothing."""
-    if entry.edit is None:
-        return False
+def _is_in_the_store(export: Export, name: str, entry: Entry) -> bool:
+    """Replacing a sidecar loses nothing once `edit` has taken it in, or if it was only resaved."""
     try:
         text = _text(export.target / name, _affixes(export.draft.ledger.about(name)))
     except (OSError, ValueError):
         return False
-    return one_line(text) == one_line(entry.edit)
+    return one_line(text) in map(one_line, entry.captions)
 
 
 def _affixes(written: list[Written]) -> set[tuple[str, str]]:

@@ -120,7 +120,7 @@ def test_changes_by_hand_are_found_without_their_trigger_words(endpoint):
     (photos / "a.txt").write_text("Never ours.")
     revision = captioned(photos, endpoint)
     export("txt", photos, "--prefix", "ohwx", "--suffix", "zxc", "--max-words", 5)
-    (photos / "b.txt").write_bytes("ohwx, A café. zxc\r\n".encode("utf-8-sig"))
+    (photos / "b.txt").write_bytes("ohwx,\xa0A café. zxc\r\n".encode("utf-8-sig"))
     (photos / "c.txt").write_text(says(2) + "\n")
     (photos / "d.txt").write_bytes("A café.".encode("cp1252"))
     (photos / "e.txt").write_text("")
@@ -135,4 +135,5 @@ def test_changes_by_hand_are_found_without_their_trigger_words(endpoint):
     assert "b.jpg" not in changes(revision, photos)
     export("txt", photos, "--prefix", "sks")
     assert (photos / "b.txt").read_text("utf-8") == "sks, A café."
+    assert (photos / "c.txt").read_text() == f"sks, {says(2)}"
     assert (photos / "e.txt").read_text() == ""
