@@ -171,7 +171,7 @@ class RowCaptioner:
             key=job.row.key,
             raw_key=job.row.raw_key,
             status=status,
-            reason=error and error.reason,
+            reason=error.reason if error else None,
             detail=_storable(error.detail) if error else None,
             attempts=attempts or (job.prior.attempts if job.prior else 0),
             flags=tuple(sorted({*job.row.flags, *job.pictures.flags, *flags})),

@@ -19,3 +19,6 @@ def main() -> None:
     except CaptionAssetsError as error:
         complain(str(error))
         sys.exit(error.exit_code)
+    except OSError as error:
+        complain(f"{error}. Mend that and give the command again; nothing committed is lost.")
+        sys.exit(1)

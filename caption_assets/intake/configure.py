@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,11 @@ from caption_assets.engines import engine_kind
 from caption_assets.engines.local import adapter_digest, default_model
 from caption_assets.errors import UsageError
 from caption_assets.recipe.plan import plan_recipe
-from caption_assets.settings.dataset import Settings
+from caption_assets.recipe.text import clip_tokens
+from caption_assets.settings.engine import EngineSettings
 from caption_assets.settings.layers import overlay
 from caption_assets.settings.reading import read_config, validate
-from caption_assets.settings.stages import StageOptions
+from caption_assets.settings.stages import StageOptions, StageSettings
 from caption_assets.sources import default_name, normalise_location
 from caption_assets.store.datasets import NAME, Dataset, Store
 
@@ -52,20 +53,21 @@ def configure(
     values = _with_flags(overlay(values, config), request.flags)
     if location:
         values = overlay({"source": {}}, overlay(values, {"source": {"location": location}}))
-    if latest and latest.unnamed_model and not values.get("model"):
-        values["model"] = latest.unnamed_model
     where = str(request.config or ("the flags" if request.flags else dataset.settings_path))
-    return dataset, completed(values, where, notify)
+    return dataset, _completed(values, where, notify)
 
 
-def completed(values: Values, where: str, notify: Callable[[str], None]) -> Values:
+def _completed(values: Values, where: str, notify: Callable[[str], None]) -> Values:
     """Write in what would otherwise depend on the machine or folder that a later run is in."""
     settings = validate(values, where)
     paths = {"location": normalise_location(settings.source.location)}
     if root := settings.source.picture_root:
         paths["picture_root"] = normalise_location(root if "://" in root else _absolute(root))
     values = overlay(values, {"source": paths})
-    if model := _missing_model(settings):
+    stages = [stage.settings for stage in plan_recipe(settings).stages]
+    if any(stage.rules.max_clip_tokens for stage in stages):
+        clip_tokens("")  # Fails now if its extra is missing, rather than after a model has loaded.
+    if model := _missing_model(stages, settings.engine):
         values["model"] = model
     if "stages" in values:
         values["stages"] = [_with_adapter_hash(stage, notify) for stage in values["stages"]]
@@ -160,17 +162,16 @@ def _with_flags(values: Values, flags: Mapping[str, Any]) -> Values:
     return overlay(values, flags)
 
 
-def _missing_model(settings: Settings) -> str | None:
+def _missing_model(stages: Sequence[StageSettings], engine: EngineSettings) -> str | None:
     """None where no stage needs one, or where only the endpoint can say."""
-    for stage in plan_recipe(settings).stages:
-        if stage.settings.model is None:
-            if stage.settings.endpoints:
-                raise UsageError(f"Stage '{stage.name}' has its own endpoints: give it a `model`.")
-            kind = engine_kind(stage.settings, settings.engine)
-            if kind == "endpoint":
-                return next((e.model for e in settings.engine.endpoints if e.model), None)
-            return default_model(kind)
-    return None
+    unnamed = [stage for stage in stages if stage.model is None]
+    if own := [stage.name for stage in unnamed if stage.endpoints]:
+        raise UsageError(f"Stage '{own[0]}' has its own endpoints: give it a `model`.")
+    if not unnamed:
+        return None
+    if (kind := engine_kind(unnamed[0], engine)) == "endpoint":
+        return next((endpoint.model for endpoint in engine.endpoints if endpoint.model), None)
+    return default_model(kind)
 
 
 def _with_adapter_hash(options: Values, notify: Callable[[str], None]) -> Values:

@@ -33,8 +33,10 @@ def sync(
     """Save the settings and commit what the source now holds. On any error, neither changes."""
 
     def build(latest: Manifest | None) -> Manifest:
+        # Read first: an edit made during a long listing is no reason to write the file.
+        saved = dataset.saved_settings()
         manifest = draft(dataset, values, latest, notify, settle_seconds, rescan)
-        if manifest.settings != dataset.saved_settings():
+        if manifest.settings != saved:
             dataset.save_settings(manifest.settings)
         return manifest
 
@@ -50,8 +52,10 @@ def draft(
     rescan: bool = False,
 ) -> Manifest:
     """The manifest that would follow `latest`. Only blobs are written."""
-    settings = validate(values, dataset.settings_path)
     unnamed_model = latest.unnamed_model if latest else None
+    if unnamed_model and not values.get("model"):
+        values = values | {"model": unnamed_model}
+    settings = validate(values, dataset.settings_path)
     recipe = plan_recipe(settings, unnamed_model)
     before = None
     if latest and not rescan and _reading(latest.settings) == _reading(values):

@@ -43,7 +43,8 @@ def plan_prune(revision: Revision, *, deleted: bool) -> Plan:
     if not deleted:
         return Plan(old, {}, {}, 0, deleted)
     shards = {shard.id: shard for shard in revision.shards}
-    gone, touched = {}, {}
+    gone: dict[str, list[ResultFile]] = {}
+    touched: dict[str, list[ResultFile]] = {}
     for shard_id, files in revision.results.files().items():
         if shard_id not in shards:
             gone[shard_id] = files

@@ -94,7 +94,7 @@ def _current_keys(
         raise UsageError(
             f"Choose partitions: `caption-assets status {revision.name} --partitions` lists them."
         )
-    keys = context.partition_keys
+    keys: Sequence[str] = context.partition_keys
     if not keys:
         raise UsageError("That range holds no partition. Give its first key before its last.")
     if stale := [key for key in keys if key not in current]:

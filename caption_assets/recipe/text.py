@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from caption_assets.errors import UsageError
+from caption_assets.extras import install_line
 
 _HAN_AND_KANA = "\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 _THAI_AND_LAO = "\u0e00-\u0eff"
@@ -49,7 +50,7 @@ def _clip_tokenizer() -> Any:
         from instant_clip_tokenizer import Tokenizer
     except ImportError:
         raise UsageError(
-            "Counting CLIP tokens needs a tokenizer: pip install 'caption-assets[clip]'"
+            f"Counting CLIP tokens needs a tokenizer: {install_line('clip')}"
         ) from None
     return Tokenizer()
 

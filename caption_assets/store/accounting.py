@@ -1,5 +1,6 @@
 """Where every row stands, computed by DuckDB from the result files against the manifest."""
 
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _BATCH_ROWS = 250_000
+_SAVE_SECONDS = 10
 _COUNTED = ("status", "reason", "flags")
 
 Listed = tuple[Chunk, list[ResultFile]]
@@ -36,11 +38,16 @@ def account(revision: Revision, chunks: Iterable[Chunk] | None = None) -> dict[C
         chunk: cache.get(chunk, files) if files else _tally(chunk) for chunk, files in listed
     }
     stale = [(chunk, files) for chunk, files in listed if tallies[chunk] is None]
+    saved = time.monotonic()
     for batch in _batches(stale):
         counted = count([chunk for chunk, _ in batch], _tables(revision, batch, _COUNTED))
         for (chunk, files), tally in zip(batch, counted, strict=True):
             tallies[chunk] = tally
             cache.put(chunk, files, tally)
+        # A sensor's tick can be cut off, and the next must not have to start over.
+        if time.monotonic() - saved > _SAVE_SECONDS:
+            cache.save()
+            saved = time.monotonic()
     if stale:
         cache.save()
     return {chunk: tally for chunk, tally in tallies.items() if tally is not None}

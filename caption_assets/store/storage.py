@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from caption_assets.errors import StoreError, UsageError
+from caption_assets.extras import install_line
 
 
 class Entry(NamedTuple):
@@ -179,7 +180,8 @@ class ObjectStorage(Storage):
         try:
             self._fs, self._base = fsspec.core.url_to_fs(root, use_listings_cache=False)
         except (ImportError, ValueError) as error:
-            raise UsageError(f"Cannot open the store {root}: {error}") from error
+            extra = f" Run: {install_line('s3')}" if root.startswith("s3") else ""
+            raise UsageError(f"Cannot open the store {root}: {error}.{extra}") from error
 
     def files(self, folder: str, keep: Callable[[str], object] = bool) -> list[Entry]:
         return [

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import sys
 from pathlib import Path
@@ -151,11 +150,10 @@ def test_a_person_backfills_the_missing_partitions_in_a_browser(endpoint):
     with running_ui() as webserver, browser_page() as page:
         page.set_default_timeout(120_000)
         page.goto(f"{webserver.url}/assets/set/train-00?view=partitions")
-        page.get_by_role("button", name=re.compile("^Materialize")).first.click()
-        page.screenshot(path="/tmp/shot0.png")
-        page.get_by_text(re.compile("only failed and missing")).click()
-        page.screenshot(path="/tmp/shot1.png")
-        page.get_by_test_id("launch-button").click()
+        page.get_by_text("Missing (4)").wait_for()
+        page.get_by_text("Materialize…").click()
+        page.get_by_text("Failed and missing", exact=True).click()
+        page.get_by_text("Launch backfill").click()
 
         soon(lambda: colours()[:6] == ["green"] * 6 and last_check("train-00", "complete").passed)
         assert asked(endpoint) == list(range(100, 300))

@@ -1,11 +1,9 @@
 """Why a server did not start, in the user's terms."""
 
-import importlib.metadata
-import json
-import os
 import re
-import sys
 from pathlib import Path
+
+from caption_assets.extras import install_line
 
 _TAIL_BYTES = 256 * 1024
 _ERROR = re.compile(r"\b(?:\w*(?:Error|Exception):|error:|Value error,|Please pass the) \S.*")
@@ -86,31 +84,7 @@ def _short(line: str) -> str:
 
 
 def missing_extra(extra: str) -> str:
-    python = Path(sys.executable)
-    # Environments made by uv have no pip.
-    if any(importlib.metadata.distributions(name="pip")):
-        installer = f"{_quoted(python)} -m pip install"
-    else:
-        installer = f"uv pip install --python {_quoted(python)}"
     return (
-        f"The {extra} engine is not installed. Install it with:\n"
-        f"  {installer} {_requirement(extra)}\n"
+        f"The {extra} engine is not installed. Install it with:\n  {install_line(extra)}\n"
         "Or pass --endpoint to use a server that is already running."
     )
-
-
-def _quoted(path: os.PathLike[str]) -> str:
-    return f'"{path}"' if " " in str(path) else str(path)
-
-
-def _requirement(extra: str) -> str:
-    """This project by the place that it was installed from. Its bare name is not ours on PyPI."""
-    for distribution in importlib.metadata.distributions(name="caption-assets"):
-        if recorded := distribution.read_text("direct_url.json"):
-            origin = json.loads(recorded)
-            url = origin["url"]
-            if vcs := origin.get("vcs_info"):
-                url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
-            editable = "-e " if origin.get("dir_info", {}).get("editable") else ""
-            return f'{editable}"caption-assets[{extra}] @ {url}"'
-    return f'"PATH/TO/caption-assets[{extra}]"'

@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from caption_assets.errors import UsageError
+from caption_assets.extras import install_line
 from caption_assets.recipe.plan import Stage
 from caption_assets.sources.base import Link, Row, Shard
 from caption_assets.sources.folders import KIND as LOOSE
@@ -85,7 +86,7 @@ def _open(path: Path) -> Any:
     try:
         import lance
     except ImportError:
-        raise UsageError("Reading captions.lance needs Lance: pip install pylance") from None
+        raise UsageError(f"Reading captions.lance needs Lance: {install_line('lance')}") from None
     inside = path / "captions.lance"
     try:
         return lance.dataset(str(inside if inside.exists() else path))

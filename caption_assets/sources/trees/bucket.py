@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 import fsspec
 
 from caption_assets.errors import CaptionAssetsError, SourceError
+from caption_assets.extras import install_line
 from caption_assets.sources import names
 from caption_assets.sources.formats import SourceFile
 from caption_assets.sources.trees.base import FileChanged, FileTree, Walk, range_file
@@ -22,7 +23,7 @@ class BucketTree(FileTree):
         try:
             self._fs, base = fsspec.url_to_fs(root, use_listings_cache=False)
         except (ImportError, ValueError, OSError) as error:
-            extra = " Run: pip install 'caption-assets[s3]'" if root.startswith("s3") else ""
+            extra = f" Run: {install_line('s3')}" if root.startswith("s3") else ""
             raise SourceError(f"Cannot open {root}: {error}.{extra}") from error
         self._base: str = base.rstrip("/") + "/"
 

@@ -1,0 +1,39 @@
+# `make demo` and `make test` each set up .venv first. They need Python 3.11 or later.
+PYTHON ?= python3
+BIN := .venv/bin
+ENGINE ?= $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo vllm || echo cpu)
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PINNED := --constraint constraints.txt
+
+.PHONY: demo test test-heavy lint bench
+
+demo: .venv/.with-demo .venv/.with-$(ENGINE)
+	$(BIN)/python examples/demo_photos.py demo/photos
+	$(BIN)/caption-assets run demo/photos --name demo
+	@echo "For the commands above to be found: source $(BIN)/activate"
+
+test: .venv/.with-test
+	$(BIN)/python -m pytest -q -m "not heavy" --numprocesses auto --maxprocesses 8 --dist worksteal
+
+# Real models, vLLM, Chromium and the clusters' servers. .ci/run shows what to install first.
+test-heavy: .venv/.with-test .venv/.with-cpu
+	$(BIN)/python -m pytest -q -m heavy --durations 15
+
+lint: .venv/.with-lint .venv/.with-test .venv/.with-cpu
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.with-test
+	$(BIN)/python -m benchmarks.throughput
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# vLLM brings its own versions of torch and much else, so the pins do not apply to it.
+.venv/.with-vllm: PINNED :=
+.venv/.with-%: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing caption-assets[$*] into .venv"
+	$(INSTALL) $(PINNED) --editable ".[$*]"
+	touch $@

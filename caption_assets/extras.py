@@ -1,0 +1,26 @@
+"""The line that installs an optional dependency into this environment."""
+
+import importlib.metadata
+import json
+import sys
+
+
+def install_line(extra: str) -> str:
+    python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
+    # Environments made by uv have no pip.
+    if any(importlib.metadata.distributions(name="pip")):
+        return f"{python} -m pip install {_requirement(extra)}"
+    return f"uv pip install --python {python} {_requirement(extra)}"
+
+
+def _requirement(extra: str) -> str:
+    """This project by the place that it was installed from. Its bare name is not ours on PyPI."""
+    for distribution in importlib.metadata.distributions(name="caption-assets"):
+        if recorded := distribution.read_text("direct_url.json"):
+            origin = json.loads(recorded)
+            url = origin["url"]
+            if vcs := origin.get("vcs_info"):
+                url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+            editable = "-e " if origin.get("dir_info", {}).get("editable") else ""
+            return f'{editable}"caption-assets[{extra}] @ {url}"'
+    return f'"PATH/TO/caption-assets[{extra}]"'
