@@ -91,10 +91,10 @@ def draft(
 
 def own_folders(dataset: Dataset, settings: Settings) -> list[str]:
     """Folders that we write, which are no part of the source even if they lie inside it."""
-    # Sidecars go beside the pictures, so their folder stays part of the source.
-    exports = [export.to for export in settings.exports.values() if export.format != "txt"]
+    store = dataset.store.location
+    exports = [e.target(store) for e in settings.exports.values() if not e.goes_beside_source]
     home = os.environ.get("DAGSTER_HOME") or "dagster_home"
-    folders = [dataset.store.location, home, *exports]
+    folders = [store, home, *exports]
     paths = [os.path.abspath(folder) for folder in folders if "://" not in folder]
     return [path for path in paths if path != settings.source.location]
 

@@ -49,6 +49,11 @@ class ExportSettings(Section):
     overwrite: bool = False
     public: bool = False
 
+    @property
+    def goes_beside_source(self) -> bool:
+        """Whether it only annotates files, so that its folder may well hold the source's own."""
+        return self.format in ("txt", "kohya", "webshart") and not self.pictures
+
     def target(self, store_location: str) -> str:
         """`to` as a URL or an absolute path.
 

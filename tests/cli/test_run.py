@@ -187,3 +187,14 @@ def test_help_and_status_import_nothing_heavy(endpoint):
         imported = {row.rpartition("|")[2].strip() for row in log.splitlines()}
         assert "typer" in imported
         assert not imported & {"dagster", "torch", "vllm", "datasets", "aiohttp", "huggingface_hub"}
+
+
+def test_a_named_export_inside_the_source_is_not_read_back_but_sidecars_hide_nothing(endpoint):
+    write_folder(Path("photos/cats"), range(2))
+    write_folder(Path("photos/copies"), [7])
+    exports = {
+        "beside": {"format": "txt", "to": "photos/cats"},
+        "copied": {"format": "txt", "to": "photos/copies", "pictures": True},
+    }
+    added("photos", endpoint, exports=exports)
+    assert status("set")["total"] == 2

@@ -1,7 +1,6 @@
 """A real Dagster UI and daemon, as `caption-assets ui` or `dagster dev` starts them."""
 
 import os
-import signal
 import subprocess
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -43,9 +42,9 @@ def running_ui(*words, program=PROGRAM, port=None, **options):
 
 
 def _stop(process):
-    with suppress(psutil.NoSuchProcess, ProcessLookupError):
+    with suppress(psutil.NoSuchProcess):
         family = psutil.Process(process.pid).children(recursive=True)
-        os.kill(process.pid, signal.SIGINT)
+        process.terminate()
         with suppress(subprocess.TimeoutExpired):
             process.wait(30)
         process.kill()

@@ -1,6 +1,7 @@
 """`ui`: Dagster's web UI and its daemon, on loopback."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -54,4 +55,6 @@ def ui(
     line += ["--host", "127.0.0.1", "--port", str(port), "--log-level", "warning"]
     if os.name == "nt":
         raise Exit(subprocess.call(line))
+    # A shell starts background jobs with SIGINT ignored, and Dagster would then ignore SIGTERM too.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.execv(sys.executable, line)

@@ -9,6 +9,7 @@ from caption_assets.errors import UsageError
 from caption_assets.exports.base import Export, Format
 from caption_assets.exports.rows import Item, Rows
 from caption_assets.exports.tables import TEXTS, batches
+from caption_assets.extras import install_line
 from caption_assets.sources.tars import TAR
 
 _COLUMNS = {
@@ -22,7 +23,7 @@ def write(export: Export) -> None:
     try:
         import lance
     except ImportError:
-        raise UsageError("This format needs the `lance` extra: pip install pylance") from None
+        raise UsageError(f"This format needs Lance: {install_line('lance')}") from None
     rows, scratch = export.rows, export.draft.scratch
     fields = {_column(stage.field): TEXTS for stage in rows.revision.recipe.stages}
     schema = pa.schema(_COLUMNS | fields)
