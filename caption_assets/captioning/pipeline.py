@@ -82,7 +82,7 @@ class Pass:
             if run.options.drain.is_set():
                 feeding.cancel()
                 self._fleet.drain()
-            self._window.nudge()
+            self._window.resize()
             self._committer.check()
             if time.monotonic() - committed >= run.revision.dataset.storage.commit_seconds:
                 committed = time.monotonic()

@@ -17,6 +17,7 @@ class Window:
         self._rows = 0
         self._bytes = 0
         self._downloads = 0
+        self.resize()
 
     def add(self, *, rows: int = 0, size: int = 0, downloads: int = 0) -> None:
         """Count rows, their unprepared bytes and their downloads in or, if negative, out."""
@@ -31,15 +32,16 @@ class Window:
             self._changed.clear()
             await self._changed.wait()
 
-    def nudge(self) -> None:
-        """The engine's capacity may have grown."""
+    def resize(self) -> None:
+        """Follow the engine's capacity, which changes as it finds its level."""
+        self._most_ready = 2 * self._capacity() + _SPARE_ROWS
         self.add()
 
     def _has_room(self) -> bool:
         # Rows that are still downloading do not count: dead hosts would fill the window.
         ready = self._rows - self._downloads
         return (
-            ready < 2 * self._capacity() + _SPARE_ROWS
+            ready < self._most_ready
             and self._downloads < self._most_downloads
             and self._bytes < MOST_BYTES
         )

@@ -1,14 +1,20 @@
 """Runs as real processes: killed, interrupted, and sharing one dataset."""
 
 import asyncio
+import os
+import random
+import shutil
 import signal
 import threading
+import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from caption_assets.store.claims import Claims, live_workers
+from caption_assets.store.datasets import Store
 from caption_assets.store.revision import Revision
 from tests.support.cli import cli, finish, start, status
 from tests.support.daemon import colours, runs
@@ -140,3 +146,34 @@ def test_stages_on_two_local_models_load_each_once(endpoint, fake_vllm):  # noqa
     assert [start.model for start in fake_vllm.starts] == ["first", "second"]
     assert Counter(request.model for request in fake_vllm.requests) == {"first": 12, "second": 12}
     assert status("set")["captioned"] == 12
+
+
+@pytest.mark.heavy
+@pytest.mark.timeout(0 if "KILLS" in os.environ else 600)
+def test_kills_at_random_moments_lose_double_and_misplace_nothing(endpoint):
+    """Set KILLS for a longer run. Some fall while the store or Dagster's home is being made."""
+    kills, chance = int(os.environ.get("KILLS", "12")), random.Random(0)
+    rows, slots = kills * 100, 8
+    write_parquet(Path("a.parquet"), range(rows))
+    endpoint.seconds = 0.05
+    line = ["run", "a.parquet", "--endpoint", endpoint.url, "--chunk-size", 37]
+    line += ["--concurrency", slots]
+    for kill in range(kills):
+        if kill % 2:
+            goal = min(endpoint.count + chance.randrange(1, 150), rows)
+            ready = partial(lambda goal: endpoint.count >= goal, goal)
+        else:
+            shutil.rmtree("dagster_home", ignore_errors=True)
+            ready = Path("dagster_home/history" if kill else "captions").exists
+        process = start(*line)
+        eventually(lambda p=process, ready=ready: ready() or p.poll() is not None, every=0.005)
+        time.sleep(chance.uniform(0, 0.1 if kill % 2 else 0.6))
+        process.kill()
+        printed = process.communicate()[0]
+        assert process.returncode in (0, -signal.SIGKILL), printed
+
+    finish(start(*line))
+    assert captioned_numbers(Revision(Store().dataset("a"))) == list(range(rows))
+    assert set(colours("a")) == {"green"}
+    print(f"{endpoint.count - rows} requests repeated over {kills} kills, with {slots} in flight")
+    assert endpoint.count - rows < rows / 4

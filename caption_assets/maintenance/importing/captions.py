@@ -64,7 +64,7 @@ async def _records(
     darkroom: Darkroom,
 ) -> AsyncIterator[Record]:
     priors = {record.row: record for record in revision.results.records(chunk)}
-    window = Window(int, 0)
+    window = Window(lambda: 0, 0)  # Never waited on: batches bound the memory here.
 
     async def take(row: Row) -> Record | None:
         number, texts = matches[row.index]
