@@ -10,13 +10,14 @@ from pathlib import Path, PurePath
 from filelock import FileLock
 
 from caption_assets.digests import digest
-from caption_assets.errors import CaptionAssetsError, StoreError
+from caption_assets.errors import CaptionAssetsError, StoreError, UsageError
 from caption_assets.exports.guard import Guard
 from caption_assets.exports.ledger import Ledger, Written, file_hash
 from caption_assets.exports.naming import nearest_folder
 from caption_assets.exports.rows import Rows
 from caption_assets.host import cache_folder
 from caption_assets.sources import names
+from caption_assets.store.sidecars import WrittenSidecars
 
 KEPT = "Kept, since a person wrote or changed it; --overwrite replaces it"
 _WORTH_A_SYNC = 1 << 20
@@ -30,6 +31,7 @@ class Draft:
         self.scratch = scratch
         """For a format's own temporary files. It is on the target's disk."""
         self.ledger = ledger
+        self.sidecars = WrittenSidecars(rows.revision.dataset.storage)
         self._rows = rows
         self._guard = Guard(rows.revision)
         self._db = sqlite3.connect("")
@@ -83,6 +85,8 @@ class Draft:
             return False
         # After a crash from here on, the old files and the new are both known as ours.
         self._save_ledger()
+        with suppress(StoreError):  # The ledger has said that the store cannot be written.
+            self.sidecars.save()
         self._put_in_place()
         for _, name, hash in self._files("write", "same", "remove"):
             self.ledger.forget(name, but=hash)
@@ -122,6 +126,7 @@ class Draft:
             # A picture that was here before us must never become ours to remove.
             return "same" if ours or not names.is_picture(name) else "leave"
         self._guard.check(path, ours=ours)
+        self._spare_other_datasets(name, present)
         is_blank = not path.stat().st_size and not self.ledger.about(name)
         return "write" if ours or may_replace or is_blank else "keep"
 
@@ -129,11 +134,24 @@ class Draft:
         path = self.folder / name
         if not path.is_file():
             return "leave" if path.exists() else "remove"
-        ours = self.ledger.holds(name, file_hash(path))
+        present = file_hash(path)
+        ours = self.ledger.holds(name, present)
+        self._spare_other_datasets(name, present)
         if in_the_way:
             self._guard.check(path, ours=ours)
             return "remove" if ours or self._rows.settings.overwrite else "keep"
         return "remove" if ours and not self._guard.owner(path, ours=True) else "leave"
+
+    def _spare_other_datasets(self, name: str, hash: str) -> None:
+        """People merge datasets by exporting them to one folder, and names like 0001.png clash."""
+        if self._rows.settings.overwrite or not names.is_picture(name):
+            return
+        owners = {written.dataset for written in self.ledger.about(name) if written.hash == hash}
+        if owners - {self._rows.revision.name}:
+            raise UsageError(
+                f"This would replace {self.folder / name}, a picture of the dataset "
+                f"'{owners.pop()}'. Choose another --to, or pass --overwrite."
+            )
 
     def _put_in_place(self) -> None:
         is_new = not self.folder.exists()

@@ -99,7 +99,11 @@ class Rows:
             lines.append(f"The dataset is incomplete: {unread:,} shard(s) have not been read.")
         if failed and self.settings.rows == "captioned":
             lines.append(f"{failed:,} row(s) failed, and are absent. --rows failed lists them.")
-        return lines
+        if _SOURCE_CHANGED & self.left_out.keys():
+            lines.append(
+                "Their earlier exported captions may now be wrong: run, then export again."
+            )
+        return lines + self.revision.earlier_recipe_hint()
 
     def refuse_nothing(self) -> None:
         """After a pass over all rows: raises, with the cause, if none was delivered."""

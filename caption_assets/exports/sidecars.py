@@ -12,9 +12,11 @@ from caption_assets.exports.naming import Names, is_loose
 from caption_assets.exports.rows import Item
 from caption_assets.exports.shaping import one_line, without_affixes
 from caption_assets.sources import names
-from caption_assets.sources.folders.sidecars import MAX_BYTES
+from caption_assets.sources.folders.sidecars import MAX_BYTES, decode
 from caption_assets.store.entries import Entry, entries
+from caption_assets.store.records import content_hash
 from caption_assets.store.revision import Revision
+from caption_assets.store.sidecars import WrittenSidecars
 
 _LEDGER = "sidecars"
 
@@ -24,10 +26,15 @@ def sidecar_format(
 ) -> Format:
     def write(export: Export) -> None:
         ending = _ending(export.rows.settings.extension or extension)
+        written = export.draft.sidecars
         for item, stem in _stems(export, ending):
             inspect(export, item)
-            name = stem + ending
-            taken_in = _is_in_the_store(export, name, item.entry)
+            name, record = stem + ending, item.entry.record
+            if (present := _present(export.target / name)) != item.line:
+                written.add(item.line, content_hash(record.pictures), record.key, present)
+            taken_in = _is_in_the_store(export, name, item.entry) or _moved_here(
+                export.draft.ledger, written, name, item.entry, present
+            )
             export.draft.path(name, may_replace=taken_in).write_bytes(item.line.encode())
 
     return Format(
@@ -58,6 +65,9 @@ def changed_by_hand(
             try:
                 if ledger.holds(name, file_hash(folder / name)):
                     continue
+                present = _present(folder / name)
+                if _moved_here(ledger, revision.dataset.sidecars, name, entry, present):
+                    continue
                 text = _text(folder / name, _affixes(ledger.about(name)) or affixes)
             except (OSError, ValueError) as error:
                 notify(f"Passed over {folder / name}: {getattr(error, 'strerror', None) or error}.")
@@ -82,6 +92,39 @@ def _stems(export: Export, ending: str) -> Iterator[tuple[Item, str]]:
         if stem != (shared := spelling.plain_stem(item.entry)):
             export.draft.drop(shared + ending)
         yield item, stem
+    if rows.statuses.total() > rows.statuses["captioned"]:
+        for entry in entries(revision):
+            if not entry.captions and entry.record.pictures:
+                _drop_if_stale(export, spelling.stem(entry) + ending, entry)
+
+
+def _drop_if_stale(export: Export, name: str, entry: Entry) -> None:
+    """A row with no caption must not keep the one we wrote for another picture of its name."""
+    path = export.target / name
+    text = _present(path)
+    if not text or export.draft.sidecars.was_written_for(content_hash(entry.record.pictures), text):
+        return
+    if export.draft.ledger.holds(name, file_hash(path)):
+        export.draft.drop(name)
+        export.rows.notes.add("Removed, as it described an earlier picture of that name", name)
+
+
+def _present(path: Path) -> str | None:
+    """The file's text, as a prompt would get it."""
+    try:
+        with path.open("rb") as file:
+            return decode(file.read(MAX_BYTES))[0]
+    except OSError:
+        return None
+
+
+def _moved_here(
+    ledger: Ledger, written: WrittenSidecars, name: str, entry: Entry, text: str | None
+) -> bool:
+    """Whether it is a sidecar of ours that was renamed along with its picture."""
+    if not text or ledger.about(name):
+        return False
+    return written.was_written_for(content_hash(entry.record.pictures), text)
 
 
 def _is_in_the_store(export: Export, name: str, entry: Entry) -> bool:

@@ -29,7 +29,7 @@ def _count(revision: Revision, shard: Shard) -> Shard:
     revision.take_in_counts()
     if revision.shard(shard.id).rows is None:
         settings, listing = revision.settings, revision.manifest.listing
-        blobs = revision.dataset.blobs
-        counted = count_shard(settings.source, listing, shard, blobs)
-        revision.save_count(Counted(counted, skipped_rows(settings, listing, counted, blobs)))
+        counted = count_shard(settings.source, listing, shard, revision.dataset.blobs)
+        skipped = skipped_rows(settings, listing, counted, revision.dataset)
+        revision.save_count(Counted(counted, skipped))
     return revision.shard(shard.id)

@@ -1,20 +1,22 @@
 """`where`, applied once to each row's metadata, so that accounting never needs the source."""
 
+import re
 from contextlib import closing
 
 import numpy as np
 
 from caption_assets.settings.dataset import Settings
-from caption_assets.sources import open_shard
-from caption_assets.sources.base import Blobs, Listing, Shard
+from caption_assets.sources.base import Listing, Shard
+from caption_assets.sources.folders import KIND as LOOSE
 from caption_assets.store.chunks import decode_mask, encode_mask
+from caption_assets.store.datasets import Dataset
 
 
 def skipped_rows(
     settings: Settings,
     listing: Listing,
     shard: Shard,
-    blobs: Blobs,
+    dataset: Dataset,
     earlier: tuple[int, str | None] = (0, None),
 ) -> str | None:
     """The blob that marks the shard's skipped rows, if it has any.
@@ -24,16 +26,21 @@ def skipped_rows(
     judged, blob = earlier
     if not settings.where or shard.rows is None:
         return None
-    if judged == shard.rows:
+    txt_matters = shard.kind == LOOSE and bool(re.search(r"(?i)\btxt\b", settings.where))
+    if judged == shard.rows and not (txt_matters and blob):
         return blob
     from caption_assets.sources.where import chosen
 
     skipped = np.zeros(shard.rows, bool)
     if blob:
-        skipped[:judged] = decode_mask(blobs.get(blob), judged)
-    new = range(judged, shard.rows)
-    live = sorted(set(new) - set(shard.removed)) if shard.removed else new
-    with closing(open_shard(settings.source, listing, shard, blobs)) as reader:
-        for row, keep in chosen(settings.where, listing.columns, reader.read(live, pictures=False)):
+        skipped[:judged] = decode_mask(dataset.blobs.get(blob), judged)
+    # Sidecars change without their rows changing, and deleting one is a way to ask for a caption.
+    due = skipped.copy() if txt_matters else np.zeros(shard.rows, bool)
+    due[judged:] = True
+    due[list(shard.removed)] = False
+    reader = dataset.open_shard(settings.source, listing, shard, txt_matters=txt_matters)
+    with closing(reader):
+        rows = reader.read(np.flatnonzero(due).tolist(), pictures=False)
+        for row, keep in chosen(settings.where, listing.columns, rows):
             skipped[row] = not keep
-    return blobs.put(encode_mask(skipped)) if skipped.any() else None
+    return dataset.blobs.put(encode_mask(skipped)) if skipped.any() else None

@@ -139,7 +139,7 @@ def _filtered(
 
     def filtered(shard: Shard) -> Place:
         judged = earlier.get(shard.id, (0, None))
-        blob = skipped_rows(settings, listing, shard, dataset.blobs, judged)
+        blob = skipped_rows(settings, listing, shard, dataset, judged)
         return replace(places[shard.id], skipped=blob)
 
     with ThreadPoolExecutor(4) as pool:

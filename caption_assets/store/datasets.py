@@ -9,8 +9,12 @@ from typing import Any
 import msgspec
 
 from caption_assets.errors import UsageError
+from caption_assets.settings.source import SourceSettings
+from caption_assets.sources import open_shard
+from caption_assets.sources.base import Listing, Shard, ShardReader
 from caption_assets.store.blobs import StoredBlobs
 from caption_assets.store.manifest import Manifest, decode_manifest
+from caption_assets.store.sidecars import WithoutOurSidecars, WrittenSidecars
 from caption_assets.store.storage import Storage, open_storage
 
 STORE_VARIABLE = "CAPTION_ASSETS_STORE"
@@ -26,6 +30,7 @@ class Dataset:
         self.name = name
         self.storage: Storage = store.storage.child(name)
         self.blobs = StoredBlobs(self.storage.child("manifests/blobs"))
+        self.sidecars = WrittenSidecars(self.storage)
 
     @property
     def settings_path(self) -> str:
@@ -40,11 +45,18 @@ class Dataset:
             return None
 
     def save_settings(self, values: dict[str, Any]) -> None:
-        import yaml
+        # Dumping loses a person's comments and layout, so their version is kept beside it.
+        saved = self.saved_settings()
+        if saved and (present := self.storage.read("dataset.yaml")) != _as_yaml(saved):
+            self.storage.write("dataset.yaml.old", present)
+        self.storage.write("dataset.yaml", _as_yaml(values))
 
-        text = yaml.safe_dump(values, sort_keys=False, allow_unicode=True, width=100)
-        heading = "# Edit freely; the next `caption-assets run` or `add` puts it in force.\n"
-        self.storage.write("dataset.yaml", (heading + text).encode())
+    def open_shard(
+        self, source: SourceSettings, listing: Listing, shard: Shard, *, txt_matters: bool
+    ) -> ShardReader:
+        """`txt_matters` where a prompt or the filter reads sidecars."""
+        reader = open_shard(source, listing, shard, self.blobs)
+        return WithoutOurSidecars(reader, self.sidecars) if txt_matters else reader
 
     def manifest_numbers(self) -> list[int]:
         entries = self.storage.files("manifests", _MANIFEST.fullmatch)
@@ -84,14 +96,18 @@ class Store:
     def has(self, name: str) -> bool:
         return bool(NAME.fullmatch(name) and Dataset(self, name).manifest_numbers())
 
+    def close_to(self, text: str) -> str | None:
+        """The dataset whose name this may be a misspelling of."""
+        close = difflib.get_close_matches(text, self.names(), 1) if NAME.fullmatch(text) else []
+        return close[0] if close else None
+
     def dataset(self, name: str) -> Dataset:
         """An existing dataset."""
         if self.has(name):
             return Dataset(self, name)
-        names = self.names()
-        if close := difflib.get_close_matches(name, names, n=1):
-            hint = f"Did you mean '{close[0]}'?"
-        elif names:
+        if close := self.close_to(name):
+            hint = f"Did you mean '{close}'?"
+        elif names := self.names():
             hint = f"It has: {', '.join(names)}."
         else:
             hint = "Start one with `caption-assets run SOURCE`, or name a store with --store."
@@ -100,3 +116,14 @@ class Store:
 
 def _manifest_path(number: int) -> str:
     return f"manifests/{number:06}.json"
+
+
+def _as_yaml(values: dict[str, Any]) -> bytes:
+    import yaml
+
+    heading = (
+        "# Edit freely; the next `caption-assets run` or `add` puts it in force.\n"
+        "# A flag that changes a setting rewrites this file, and keeps yours as dataset.yaml.old.\n"
+    )
+    text = yaml.safe_dump(values, sort_keys=False, allow_unicode=True, width=100)
+    return (heading + text).encode()

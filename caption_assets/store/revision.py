@@ -83,9 +83,19 @@ class Revision:
 
     def open(self, shard: Shard) -> ShardReader:
         """Read the shard's rows from the source."""
-        from caption_assets.sources import open_shard
+        source, listing = self.settings.source, self.manifest.listing
+        txt_matters = "txt" in self.recipe.columns
+        return self.dataset.open_shard(source, listing, shard, txt_matters=txt_matters)
 
-        return open_shard(self.settings.source, self.manifest.listing, shard, self.dataset.blobs)
+    def earlier_recipe_hint(self) -> list[str]:
+        """For a dataset that looks empty only because its recipe has just changed."""
+        recipes = self.dataset.storage.folders("results")
+        if not recipes or self.manifest.recipe_id in recipes:
+            return []
+        return [
+            "The recipe has changed. The earlier one's captions are kept: put its model and "
+            f"prompts back in {self.dataset.settings_path}, and run, to return to them at no cost."
+        ]
 
     def uncounted(self) -> list[Shard]:
         return [shard for shard in self.shards if shard.rows is None]

@@ -1,0 +1,84 @@
+"""Sidecars that we wrote into the source come back to us, renamed, copied or left behind."""
+
+import shutil
+from pathlib import Path
+
+from tests.support.cli import cli
+from tests.support.datasets import added, asked, captioned, captioned_numbers, tally
+from tests.support.pictures import painted, write_folder
+
+
+def export(*words, name="set", to="photos", code=0):
+    return cli("export", name, "--format", "txt", "--to", to, *words, code=code).text
+
+
+def rename(old, new):
+    for ending in (".jpg", ".txt"):
+        Path("photos", old + ending).rename(Path("photos", new + ending))
+
+
+def test_a_prompt_never_gets_our_own_caption_in_place_of_the_alt_text(endpoint):
+    folder = write_folder(Path("photos"), range(2))
+    (folder / "00001.txt").write_text("alt text")
+    captioned(folder, endpoint, prompts=["Improve: {column:txt}"])
+    export("--overwrite")
+    export("--prefix", "ohwx")
+    rename("00000", "a-0")
+    rename("00001", "b-1")
+
+    assert captioned_numbers(captioned(folder, endpoint)) == asked(endpoint) == [0, 1]
+    captioned(folder, endpoint, prompts=["Shorten: {column:txt}"])
+    assert sorted(r.prompt for r in endpoint.requests) == ["Shorten: ", "Shorten: alt text"]
+
+
+def test_only_a_persons_sidecar_skips_a_row_and_only_while_it_is_there(endpoint):
+    folder = write_folder(Path("photos"), range(3))
+    (folder / "00001.txt").write_text("by hand")
+    captioned(folder, endpoint, where="txt IS NULL")
+    export()
+    shutil.copytree(folder, "copy", copy_function=shutil.copy)
+    assert captioned_numbers(captioned("copy", endpoint)) == asked(endpoint) == [0, 2]
+
+    Path("copy/00001.txt").unlink()
+    assert tally(added("copy", endpoint)).missing == 1
+
+
+def test_a_renamed_sidecar_is_still_ours_but_one_copied_to_another_picture_is_not(endpoint):
+    captioned(write_folder(Path("photos"), range(2)), endpoint)
+    export()
+    rename("00000", "z")
+    shutil.copy("photos/z.txt", "photos/00001.txt")
+    endpoint.script = lambda request: f"Something else about {request.numbers[0]}."
+    captioned("photos", endpoint, prompts=["Again."])
+
+    assert "1 edit" in cli("edit", "set", "--from-sidecars", "photos").text
+    export()
+    assert Path("photos/z.txt").read_text() == "Something else about 0."
+    assert Path("photos/00001.txt").read_text() == "A picture of number 0."
+
+
+def test_our_caption_does_not_stay_beside_a_different_picture(endpoint):
+    folder = write_folder(Path("photos"), range(4))
+    captioned(folder, endpoint)
+    export()
+    (folder / "00000.jpg").write_bytes(painted(50))
+    endpoint.script = lambda r: "I can't help with that." if r.numbers[0] in (50, 3) else None
+    captioned(folder, endpoint, prompts=["Again."])
+    (folder / "00001.jpg").write_bytes(painted(51))
+
+    said = export()
+    assert "an earlier picture of that name" in said and "may now be wrong" in said
+    assert sorted(path.stem for path in folder.glob("*.txt")) == ["00001", "00002", "00003"]
+
+
+def test_one_datasets_pictures_do_not_silently_replace_anothers(endpoint):
+    for name, number in (("one", 1), ("two", 2)):
+        Path(name).mkdir()
+        Path(name, "0001.jpg").write_bytes(painted(number))
+        captioned(name, endpoint, name)
+    export("--pictures", name="one", to="train")
+
+    assert "dataset 'one'" in export("--pictures", name="two", to="train", code=2)
+    assert Path("train/0001.txt").read_text() == "A picture of number 1."
+    export("--pictures", "--overwrite", name="two", to="train")
+    assert Path("train/0001.jpg").read_bytes() == painted(2)
