@@ -10,7 +10,7 @@ from caption_assets.captioning.feeder import Task
 from caption_assets.captioning.options import ChunkReport
 from caption_assets.store.accounting import count
 from caption_assets.store.claims import Claims
-from caption_assets.store.records import Record, from_table
+from caption_assets.store.records import Record
 from caption_assets.store.reuse import ReuseIndex
 from caption_assets.store.revision import Revision
 
@@ -41,6 +41,8 @@ class Committer:
 
     def add(self, task: Task, record: Record) -> None:
         task.uncommitted.append(record)
+        if record.status == "captioned" and record.outputs and len(task.samples) < _SAMPLES:
+            task.samples.append((record.key, record.outputs[-1].text or ""))
         task.done += 1
         task.left -= 1
         self._open.add(task)
@@ -97,7 +99,6 @@ def _describe(task: Task, table: "pa.Table") -> ChunkReport:
         pc.sum(pc.struct_field(outputs, name)).as_py() or 0
         for name in ("prompt_tokens", "completion_tokens")
     )
-    captioned = from_table(table.filter(pc.equal(table["status"], "captioned"))[-_SAMPLES:])
     return ChunkReport(
         chunk=task.chunk,
         tally=count([task.chunk], [table])[0],
@@ -105,5 +106,5 @@ def _describe(task: Task, table: "pa.Table") -> ChunkReport:
         seconds=time.monotonic() - task.started,
         prompt_tokens=prompt_tokens,
         completion_tokens=completion_tokens,
-        samples=tuple((r.key, r.outputs[-1].text or "") for r in captioned if r.outputs),
+        samples=tuple(task.samples),
     )

@@ -30,6 +30,7 @@ class Task:
     """Earlier records of the rows to do."""
     started: float = field(default_factory=time.monotonic)
     done: int = 0
+    samples: list[tuple[str, str]] = field(default_factory=list)
     uncommitted: list[Record] = field(default_factory=list)
 
 

@@ -40,7 +40,7 @@ class ProgressDisplay:
         if isinstance(event, Notice):
             notify(event.text)
         elif isinstance(event, ChunkReport):
-            self.samples.extend(event.samples if event.rows else ())
+            self.samples.extend(event.samples)
         else:
             self.progress = event
             self._update(event, time.monotonic())

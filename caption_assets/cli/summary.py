@@ -21,7 +21,7 @@ def details(revision: Revision, tally: Tally) -> list[str]:
         lines.append(f"no row matches the filter: {revision.manifest.settings.get('where')}")
     if unread := len(revision.uncounted()):
         lines.append(f"not yet read, so not counted: {counted(unread, 'shard')}")
-    return lines
+    return lines + revision.earlier_recipe_hint()
 
 
 def all_failed(tally: Tally) -> bool:

@@ -89,7 +89,11 @@ def _find_dataset(
         saved = _saved_source(dataset).get("location")
         if Path(target).exists() and saved != normalise_location(target):
             notify(f"Using the dataset '{target}', of {saved}. For the path, write ./{target}.")
-        return dataset, saved
+        return dataset, None
+    if target and not Path(target).exists() and store.close_to(target):
+        raise UsageError(
+            f"There is no path or dataset '{target}'. Did you mean '{store.close_to(target)}'?"
+        )
     given = target or source.get("location")
     if not given:
         return store.dataset(name or _only_name(store)), None

@@ -53,7 +53,10 @@ def discover(settings: SourceSettings, ignore: Sequence[str]) -> Found:
     elif revision:
         found = _everything(tree, posixpath.join(folder, rest), walk)
     elif tree.local and not os.path.isdir(location):
-        raise SourceError(f"There is no file or folder {location}. Check the path.")
+        raise SourceError(
+            f"There is no file or folder {location}. Check the path. If a dataset's source has "
+            "moved, give the new path and the dataset's --name."
+        )
     else:
         found = _everything(open_tree(location, settings.picture_root), "", walk)
     if not found.files:

@@ -23,7 +23,7 @@ from tests.support.pictures import painted, write_folder, write_parquet
 def test_a_first_run_reports_saves_its_flags_and_a_second_needs_no_engine(endpoint):
     write_folder(Path("my photos"), range(5))
     outcome = cli("run", "my photos", "--endpoint", endpoint.url, "--prompt", "Hi.", "--limit", 99)
-    assert "00004.jpg: A picture of number 4." in outcome.out
+    assert len(re.findall(r"0000(\d).jpg: A picture of number \1", outcome.out)) == 3
     assert "my_photos: 5 rows: 5 captioned, 0 failed, 0 missing" in outcome.out
     assert "Next: caption-assets export my_photos --format jsonl" in outcome.out
 
@@ -198,3 +198,24 @@ def test_a_named_export_inside_the_source_is_not_read_back_but_sidecars_hide_not
     }
     added("photos", endpoint, exports=exports)
     assert status("set")["total"] == 2
+
+
+def test_a_moved_source_can_be_named_in_dataset_yaml_and_a_persons_comments_are_kept(endpoint):
+    captioned(write_folder(Path("photos"), range(2)), endpoint)
+    Path("photos").rename("moved")
+    assert "--name" in cli("run", "set", code=2).text
+    assert "Did you mean 'set'" in cli("run", "sett", code=2).text
+
+    saved = Path("captions/set/dataset.yaml")
+    saved.write_text(saved.read_text().replace("/photos", "/moved") + "# my note\n")
+    cli("run", "set", "--concurrency", 2)
+    assert endpoint.count == 2
+    assert "# my note" in Path("captions/set/dataset.yaml.old").read_text()
+
+
+def test_a_changed_recipe_or_a_mistyped_store_does_not_pass_for_an_empty_one(endpoint):
+    captioned(write_folder(Path("photos"), range(2)), endpoint)
+    added("photos", endpoint, model="typo")
+    for words in (["status", "set"], ["export", "set", "--to", "out.jsonl"]):
+        assert "recipe has changed" in cli(*words, code=1).text
+    cli("status", "--store", "captoins", code=2)

@@ -76,7 +76,8 @@ def test_the_check_covers_the_whole_asset_without_failing_one_chunks_run(revisio
     (event,) = result.get_asset_materialization_events()
     metadata = event.materialization.metadata
     assert (metadata["captioned"].value, metadata["completion tokens"].value) == (10, 100)
-    assert metadata["captions"].records[-1].data["caption"] == "A picture of number 19."
+    shown = metadata["captions"].records[-1].data
+    assert shown["caption"] == f"A picture of number {int(shown['key'].split('/')[1])}."
 
     complete = last_check("train", "complete")
     assert (complete.passed, complete.severity.value) == (False, "ERROR")

@@ -38,6 +38,8 @@ def status(
     if missing + failed + as_json + watch > 1:
         raise UsageError("Give only one of --json, --missing, --failed and --watch.")
     standings = look()
+    if store and not standings:
+        raise UsageError(f"The store {Store(store).location} has no datasets. Check --store.")
     if as_json:
         described = {s.revision.name: _described(s, partitions, endpoints) for s in standings}
         print(json.dumps(described.popitem()[1] if name else described))
