@@ -14,7 +14,7 @@ from caption_assets.store.claims import live_workers
 from caption_assets.store.datasets import Dataset
 
 SILENT_SECONDS = 15 * 60
-"""A run on another host is dead once it has no heartbeat and has logged nothing for this long."""
+"""A run whose process cannot be seen is dead after this long with no heartbeat and no event."""
 
 _STATUS = dg.DagsterRunStatus
 _UNDER_WAY = [_STATUS.NOT_STARTED, _STATUS.STARTING, _STATUS.STARTED, _STATUS.CANCELING]
@@ -36,9 +36,8 @@ def marked_as_ours(instance: dg.DagsterInstance, run_id: str, dataset: Dataset) 
 
 def fail_dead_runs(instance: dg.DagsterInstance, dataset: Dataset) -> None:
     """Free the partitions and the places in the queue that dead runs hold."""
-    filters = dg.RunsFilter(statuses=_UNDER_WAY, tags={DATASET_TAG: dataset.name})
-    for run in instance.get_runs(filters):
-        if run.tags.get(PROCESS_TAG) and _is_dead(instance, run, dataset):
+    for run in instance.get_runs(dg.RunsFilter(statuses=_UNDER_WAY)):
+        if _works_on(run, dataset.name) and _is_dead(instance, run, dataset):
             latest = instance.get_run_by_id(run.run_id)
             if latest and not latest.is_finished:
                 message = "Its process died. What it committed is kept; run again for the rest."
@@ -46,9 +45,14 @@ def fail_dead_runs(instance: dg.DagsterInstance, dataset: Dataset) -> None:
 
 
 def _is_dead(instance: dg.DagsterInstance, run: dg.DagsterRun, dataset: Dataset) -> bool:
-    alive = msgspec.json.decode(run.tags[PROCESS_TAG], type=Process).alive()
-    if alive is not None:
-        return not alive
+    if process := run.tags.get(PROCESS_TAG):
+        if (alive := msgspec.json.decode(process, type=Process).alive()) is not None:
+            return not alive
+    # With no tag, it is before or after our step. A user's own steps may be silent for hours.
+    elif run.status != _STATUS.STARTED or any(
+        key.path[0] != dataset.name for key in run.asset_selection or ()
+    ):
+        return False
     if any(worker.run_id == run.run_id for worker in live_workers(dataset.storage)):
         return False
     return time.time() - internals.last_event_time(instance, run.run_id) > SILENT_SECONDS

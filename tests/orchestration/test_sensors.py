@@ -10,7 +10,7 @@ import pytest
 
 from caption_assets import build_defs
 from caption_assets.host import Process
-from caption_assets.orchestration import internals, sensors
+from caption_assets.orchestration import internals, runs, sensors
 from caption_assets.orchestration.names import DATASET_TAG, PROCESS_TAG
 from tests.support.cli import cli, status
 from tests.support.datasets import added, asked, captioned, delete_caches, result_files
@@ -131,3 +131,27 @@ def test_healing_leaves_a_live_run_alone_and_fails_a_dead_one(instance, endpoint
     instance.add_run_tags(run.run_id, {PROCESS_TAG: msgspec.json.encode(rebooted).decode()})
     assert heal.tick()
     assert instance.get_run_by_id(run.run_id).is_failure
+
+
+def test_a_run_that_cannot_be_seen_is_failed_only_after_a_long_silence(
+    instance, endpoint, monkeypatch
+):
+    dataset = added(write_parquet(Path("a.parquet"), range(3)), endpoint).dataset
+    far = msgspec.json.encode(msgspec.structs.replace(Process.here(), host="far")).decode()
+    ours, users = dg.AssetKey(["set", "a"]), dg.AssetKey("training")
+
+    def started(keys, **tags):
+        status = dg.DagsterRunStatus.STARTED
+        run = dg.DagsterRun("job", status=status, asset_selection=set(keys), tags=tags)
+        instance.report_engine_event("Hello.", instance.add_run(run))
+        return run.run_id
+
+    ids = [started([ours], **{PROCESS_TAG: far}), started([ours]), started([ours, users])]
+
+    def failed():
+        runs.fail_dead_runs(instance, dataset)
+        return [instance.get_run_by_id(run_id).is_failure for run_id in ids]
+
+    assert failed() == [False, False, False]
+    monkeypatch.setattr(runs, "SILENT_SECONDS", -1)
+    assert failed() == [True, True, False]
