@@ -99,7 +99,10 @@ def _find_dataset(
         return store.dataset(name or _only_name(store)), None
     location = normalise_location(str(given))
     if name:
-        return Dataset(store, name), location
+        dataset = Dataset(store, name)
+        if (before := _saved_source(dataset).get("location", location)) != location:
+            notify(f"Reading {location} for '{name}' in place of {before}. Captions are kept.")
+        return dataset, location
     return Dataset(store, _name_for(store, location, source)), location
 
 

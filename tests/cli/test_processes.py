@@ -177,3 +177,16 @@ def test_kills_at_random_moments_lose_double_and_misplace_nothing(endpoint):
     assert set(colours("a")) == {"green"}
     print(f"{endpoint.count - rows} requests repeated over {kills} kills, with {slots} in flight")
     assert endpoint.count - rows < rows / 4
+
+
+def test_status_watch_shows_the_worker_and_ends_when_the_dataset_is_done(endpoint):
+    dataset_of(endpoint, 20, chunk_size=10, concurrency=1)
+    go_on = stall_after(endpoint, 10)
+    run = start("run", "set")
+    eventually(lambda: status("set")["captioned"] == 10)
+    watch = start("status", "set", "--watch")
+    assert f"pid {run.pid}" in next(line for line in watch.stdout if " pid " in line)
+
+    go_on.set()
+    finish(run)
+    assert "100%" in finish(watch)

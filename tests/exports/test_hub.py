@@ -89,6 +89,7 @@ def test_only_what_changed_is_sent_again(writer, revision):
 
 
 def test_a_rationed_commit_is_waited_for(writer, revision, monkeypatch):
+    """CASES datasets#6257."""
     waits = []
     monkeypatch.setattr(http, "time", type("Clock", (), {"sleep": waits.append}))
     writer.fail("/commit/", 429, times=2, headers={"Retry-After": "7"})

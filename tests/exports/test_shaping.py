@@ -33,6 +33,7 @@ CAPTIONS = st.lists(WORDS, max_size=40).map(lambda words: " ".join([*words, "end
     ],
 )
 def test_trigger_words_are_joined_as_a_person_would(prefix, text, suffix, joined):
+    """CASES joycaption#34."""
     assert with_affixes(text, prefix, suffix) == joined
 
 
@@ -57,6 +58,7 @@ def test_a_budget_holds_and_keeps_the_affixes(budget, size, text, prefix, suffix
 
 
 def test_long_captions_are_cut_at_a_sentence_and_counted(endpoint):
+    """CASES taggui#324 and sd-scripts#1316."""
     revision = captioned(folder_of("a.jpg", "b.jpg"), endpoint)
     edit(revision, 0, "A cat sits. It is grey. It looks out of a tall window.")
     asked = len(endpoint.requests)

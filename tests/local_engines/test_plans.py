@@ -163,6 +163,7 @@ def test_an_adapters_digest_follows_its_weights_alone(tmp_path):
 
 
 def test_vision_layers_in_an_adapter_are_told(tmp_path):
+    """CASES vllm#27916."""
     told = []
     adapter_digest(write_adapter(tmp_path / "a", layer="model.visual.blocks.0.attn"), told.append)
     assert "visual.blocks.0" in told[0]

@@ -53,6 +53,7 @@ def test_each_visible_gpu_gets_a_private_server_and_none_is_left(fake_vllm, monk
     assert [server.label for server in started] == ["vllm:gpu3", "vllm:gpu1"]
     assert all(map(answers, started))
     assert [request.gpus for request in fake_vllm.requests] == ["3", "1"]
+    # CASES Curator#1514: servers that start together share no compile cache.
     assert len({start.environment["VLLM_CACHE_ROOT"] for start in fake_vllm.starts}) == 2
     folders = [Path(server.socket).parent for server in started]
     assert [folder.stat().st_mode & 0o777 for folder in folders] == [0o700, 0o700]
