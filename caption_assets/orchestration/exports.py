@@ -1,12 +1,10 @@
 """An asset for each export that dataset.yaml names, and the sensor that keeps them fresh."""
 
-import re
-
 import dagster as dg
 
 from caption_assets.digests import digest
 from caption_assets.errors import CaptionAssetsError, Incomplete, UsageError
-from caption_assets.orchestration.names import DATASET_TAG, UNATTENDED_TAG, identifier
+from caption_assets.orchestration.names import DATASET_TAG, UNATTENDED_TAG, escaped, identifier
 from caption_assets.orchestration.reports import asset_key
 from caption_assets.orchestration.runs import fail_dead_runs, is_busy
 from caption_assets.orchestration.scope import SCOPE, Step, step_on
@@ -52,9 +50,7 @@ def export_defs(revision: Revision) -> dg.Definitions:
 
 
 def export_key(dataset: Dataset, name: str) -> dg.AssetKey:
-    plain = re.sub(r"[^A-Za-z0-9_]", "_", name)
-    suffix = "" if plain == name else f"_{digest(name, length=4)}"
-    return dg.AssetKey([dataset.name, "exports", plain + suffix])
+    return dg.AssetKey([dataset.name, "exports", escaped(name)])
 
 
 def _asset(revision: Revision, group: str, name: str) -> dg.AssetsDefinition:

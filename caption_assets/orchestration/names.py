@@ -32,9 +32,13 @@ def identifier(dataset: Dataset) -> str:
 
 
 def op_name(dataset_identifier: str, asset: str) -> str:
-    plain = _plain(asset)
-    suffix = "" if plain == asset else f"_{digest(asset, length=4)}"
-    return f"caption_{dataset_identifier}__{plain}{suffix}"
+    return f"caption_{dataset_identifier}__{escaped(asset)}"
+
+
+def escaped(name: str) -> str:
+    """In an op's letters, with a hash where that could make two names one."""
+    plain = _plain(name)
+    return plain if plain == name else f"{plain}_{digest(name, length=4)}"
 
 
 def partitions_name(dataset_name: str, asset: str) -> str:

@@ -47,6 +47,10 @@ def load(shard: Shard, blobs: Blobs) -> list[Entry]:
     return msgspec.json.decode(zlib.decompress(blobs.get(shard.index)), type=list[Entry])
 
 
+def save(entries: list[Entry], blobs: Blobs) -> str:
+    return blobs.put(zlib.compress(msgspec.json.encode(entries)))
+
+
 class Batches:
     """The batches of one listing, from which the next listing's are made."""
 
@@ -81,7 +85,7 @@ class Batches:
         if new and shards and shards[-1].details.get("grows") and len(last) < MAX_ROWS:
             room = MAX_ROWS - len(last)
             grown, new = last + new[:room], new[room:]
-            shards[-1] = replace(shards[-1], rows=len(grown), index=self._put(grown))
+            shards[-1] = replace(shards[-1], rows=len(grown), index=save(grown, self._blobs))
         grows = self.made > 0
         for start in range(0, len(new), MAX_ROWS):
             shards.append(self._new(new[start : start + MAX_ROWS], grows))
@@ -102,9 +106,6 @@ class Batches:
             kind=KIND,
             path=path,
             rows=len(entries),
-            index=self._put(entries),
+            index=save(entries, self._blobs),
             details=details,
         )
-
-    def _put(self, entries: list[Entry]) -> str:
-        return self._blobs.put(zlib.compress(msgspec.json.encode(entries)))

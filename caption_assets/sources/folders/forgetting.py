@@ -1,8 +1,5 @@
 """A batch's file list keeps the names and metadata of removed pictures, until a prune."""
 
-import zlib
-
-import msgspec
 from msgspec.structs import replace
 
 from caption_assets.sources.base import Blobs, Shard
@@ -15,4 +12,4 @@ def without_removed_names(shard: Shard, blobs: Blobs) -> Shard:
     entries = batches.load(shard, blobs)
     for row in shard.removed:
         entries[row] = batches.Entry(())
-    return replace(shard, index=blobs.put(zlib.compress(msgspec.json.encode(entries))))
+    return replace(shard, index=batches.save(entries, blobs))
