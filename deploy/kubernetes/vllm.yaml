@@ -29,6 +29,7 @@ spec:
             - --max-model-len=8192
             - '--limit-mm-per-prompt={"image": 1, "video": 0}'
             - --mm-processor-cache-gb=0
+            - '--structured-outputs-config={"backend": "xgrammar", "disable_any_whitespace": true}'
           env:
             - {name: HF_HOME, value: /models}
             - {name: VLLM_NO_USAGE_STATS, value: "1"}

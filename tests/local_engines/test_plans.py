@@ -124,6 +124,13 @@ def test_a_server_is_private_and_runs_no_remote_code_unasked(fake_vllm):
         plans("--trust-remote-code")
 
 
+def test_json_cannot_be_padded_with_whitespace(fake_vllm):
+    [plan] = plans()
+    config = json.loads(value_of("--structured-outputs-config", plan))
+    assert config["disable_any_whitespace"]
+    assert config["backend"] in ("xgrammar", "guidance"), "vLLM refuses to start with any other"
+
+
 def test_a_long_temporary_folder_does_not_break_the_socket(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / ("x" * 100)))
     assert len(Address.unix().socket) < 104

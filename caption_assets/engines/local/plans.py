@@ -16,7 +16,7 @@ from caption_assets.engines.local.adapters import adapter_rank
 from caption_assets.engines.local.causes import missing_extra
 from caption_assets.engines.local.devices import Gpu, gpus
 from caption_assets.errors import JobError
-from caption_assets.host import cache_folder, usable_cores
+from caption_assets.host import cache_folder
 from caption_assets.settings.engine import EngineSettings
 from caption_assets.settings.stages import StageSettings
 
@@ -57,7 +57,7 @@ def plan_servers(
         return [_cpu_plan(model, stage, settings)]
     command = _vllm_command(model, stage, settings, max(pictures_per_row, 1))
     groups = _groups(gpus(), settings.vllm.tensor_parallel_size)
-    return [_vllm_plan(model, stage, settings, command, group, len(groups)) for group in groups]
+    return [_vllm_plan(model, stage, settings, command, group) for group in groups]
 
 
 def _model_arguments(model: str, stage: StageSettings, settings: EngineSettings) -> list[str]:
@@ -129,6 +129,11 @@ def _vllm_command(
         "--limit-mm-per-prompt": json.dumps({"image": pictures, "video": 0}),
         # Pictures seldom come twice, so this cache would only cost hashing and memory.
         "--mm-processor-cache-gb": 0,
+        # Left to itself, a model may pad JSON with whitespace until max_tokens. The `auto` backend
+        # does not take this option.
+        "--structured-outputs-config": json.dumps(
+            {"backend": "xgrammar", "disable_any_whitespace": True}
+        ),
         "--dtype": vllm.dtype,
         "--gpu-memory-utilization": vllm.gpu_memory_utilization,
     }
@@ -153,25 +158,18 @@ def _served_name(model: str, stage: StageSettings) -> str:
 
 
 def _vllm_plan(
-    model: str,
-    stage: StageSettings,
-    settings: EngineSettings,
-    command: list[str],
-    group: list[Gpu],
-    servers: int,
+    model: str, stage: StageSettings, settings: EngineSettings, command: list[str], group: list[Gpu]
 ) -> Plan:
     uuids = [gpu.uuid for gpu in group]
     devices = digest(uuids or os.environ.get("CUDA_VISIBLE_DEVICES"))
     extra = settings.vllm.extra_args
-    # One thread that prepares pictures cannot keep a fast card busy.
-    renderers = min(max(usable_cores() // servers // 2, 1), 4)
-    tuning = ["--performance-mode", "throughput", "--renderer-num-workers", str(renderers)]
+    tuning = ["--performance-mode", "throughput"] if group else []
     return Plan(
         id=digest(command, extra, devices, stage.adapter and stage.adapter.sha256),
         kind="vllm",
         label="vllm:gpu" + "+".join(gpu.number for gpu in group) if group else "vllm",
         model=_served_name(model, stage),
-        command=[*command, *(tuning if group else []), *extra],
+        command=[*command, *tuning, *extra],
         environment=_vllm_environment(group, devices),
         gpus=uuids,
         capacity=GPU_CAPACITY if group else CPU_CAPACITY,
