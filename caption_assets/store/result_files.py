@@ -1,7 +1,7 @@
 """One result file: its name, which holds its row range and checksum, and its bytes."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import xxhash
@@ -11,8 +11,11 @@ from caption_assets.store.storage import Entry
 if TYPE_CHECKING:
     import pyarrow as pa
 
-TIERS = ("parts", "sealed")
-"""In the order to list them: sealing makes the sealed file before it deletes the parts."""
+PARTS, SEALED = "parts", "sealed"
+"""List them in this order: sealing makes the sealed file before it deletes the parts."""
+BLOCK_ROWS = 128_000
+"""Part of the format. Every default chunk size divides it, or is a multiple of it."""
+SEALED_FOLDER = re.compile(rf"{SEALED}(-[1-9]\d*)?")
 NAME = re.compile(r"(\d+)-(\d+)_([0-9a-f]{16})\.parquet")
 
 
@@ -36,6 +39,23 @@ class ResultFile(NamedTuple):
     def holds(self, data: bytes) -> bool:
         # DuckDB ignores Parquet's own page checksums, and they do not cover the footer.
         return xxhash.xxh3_64_hexdigest(data) == self.checksum
+
+
+def sealed_folder(start: int, stop: int) -> str:
+    """Each block of rows after the first has a folder of its own, so that finding one chunk's
+    files takes no longer in a larger shard. A file that spans blocks lies with the first's."""
+    block = start // BLOCK_ROWS
+    return f"{SEALED}-{block}" if block and block == (stop - 1) // BLOCK_ROWS else SEALED
+
+
+def folders_with(ranges: Iterable[tuple[int, int]]) -> list[str]:
+    """Every folder that can hold any of these rows, in the order to list them."""
+    blocks = {
+        block
+        for start, stop in ranges
+        for block in range(start // BLOCK_ROWS, (stop - 1) // BLOCK_ROWS + 1)
+    }
+    return [PARTS, SEALED, *(f"{SEALED}-{block}" for block in sorted(blocks - {0}))]
 
 
 def encode(table: "pa.Table", start: int, stop: int) -> tuple[str, bytes]:

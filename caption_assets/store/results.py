@@ -9,8 +9,16 @@ import numpy as np
 
 from caption_assets.store import result_files
 from caption_assets.store.chunks import Chunk
-from caption_assets.store.result_files import NAME, TIERS, ResultFile
-from caption_assets.store.storage import Storage
+from caption_assets.store.result_files import (
+    NAME,
+    PARTS,
+    SEALED,
+    SEALED_FOLDER,
+    ResultFile,
+    folders_with,
+    sealed_folder,
+)
+from caption_assets.store.storage import LocalStorage, Storage
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -33,27 +41,20 @@ class Results:
     def shard_ids(self) -> list[str]:
         return self.storage.folders(self.folder)
 
-    def shard_files(
-        self, shard_id: str, keep: Callable[[str], object] = NAME.fullmatch
-    ) -> list[ResultFile]:
-        folders = (f"{self.folder}/{shard_id}/{tier}" for tier in TIERS)
-        return [
-            ResultFile.listed(folder, entry)
-            for folder in folders
-            for entry in self.storage.files(folder, keep)
-        ]
-
-    def files(self, shard_ids: Iterable[str] | None = None) -> dict[str, list[ResultFile]]:
-        """By shard id, for those of `shard_ids` that have any."""
-        present = set(self.shard_ids())
-        ids = sorted(present if shard_ids is None else present.intersection(shard_ids))
-        with ThreadPoolExecutor(self.storage.threads) as pool:
-            return dict(zip(ids, pool.map(self.shard_files, ids), strict=True))
+    def files(self) -> dict[str, list[ResultFile]]:
+        """All of them, by shard id."""
+        ids = sorted(self.shard_ids())
+        return dict(zip(ids, self._for_each(self._shard_files, ids), strict=True))
 
     def files_by_chunk(self, chunks: Sequence[Chunk], size: int) -> list[list[ResultFile]]:
         """The files that overlap each of `chunks`, from one listing."""
+        ranges: dict[str, list[tuple[int, int]]] = defaultdict(list)
+        for chunk in chunks:
+            ranges[chunk.shard.id].append((chunk.start, chunk.stop))
+        ids = list(ranges.keys() & self.shard_ids() if len(ranges) > 1 else ranges)
+        listed = self._for_each(lambda id: self._list(id, folders_with(ranges[id])), ids)
         found: dict[tuple[str, int], list[ResultFile]] = defaultdict(list)
-        for shard_id, files in self.files(chunk.shard.id for chunk in chunks).items():
+        for shard_id, files in zip(ids, listed, strict=True):
             for file in files:
                 for number in range(file.start // size, (file.stop - 1) // size + 1):
                     found[shard_id, number].append(file)
@@ -64,7 +65,31 @@ class Results:
             match = NAME.fullmatch(name)
             return bool(match and int(match[1]) < chunk.stop and int(match[2]) >= chunk.start)
 
-        return self.shard_files(chunk.shard.id, overlaps)
+        return self._list(chunk.shard.id, folders_with([(chunk.start, chunk.stop)]), overlaps)
+
+    def _shard_files(self, shard_id: str) -> list[ResultFile]:
+        parts = self._list(shard_id, [PARTS])
+        folders = self.storage.folders(f"{self.folder}/{shard_id}")
+        return parts + self._list(shard_id, filter(SEALED_FOLDER.fullmatch, folders))
+
+    def _list(
+        self, shard_id: str, folders: Iterable[str], keep: Callable[[str], object] = NAME.fullmatch
+    ) -> list[ResultFile]:
+        paths = (f"{self.folder}/{shard_id}/{folder}" for folder in folders)
+        return [
+            ResultFile.listed(path, entry)
+            for path in paths
+            for entry in self.storage.files(path, keep)
+        ]
+
+    def _for_each(
+        self, list_shard: Callable[[str], list[ResultFile]], ids: Sequence[str]
+    ) -> list[list[ResultFile]]:
+        # On a local disk, threads would only pass the GIL back and forth at every file.
+        if isinstance(self.storage, LocalStorage):
+            return list(map(list_shard, ids))
+        with ThreadPoolExecutor(self.storage.threads) as pool:
+            return list(pool.map(list_shard, ids))
 
     def load(self, file: ResultFile, columns: Sequence[str] | None = None) -> "pa.Table | None":
         """The file's records, or None if it is damaged."""
@@ -112,7 +137,7 @@ class Results:
 
         table = winners([to_table(records)], force=True)
         rows = table["row"]
-        return self.write(records[0].shard, "parts", table, rows[0].as_py(), rows[-1].as_py() + 1)
+        return self.write(records[0].shard, PARTS, table, rows[0].as_py(), rows[-1].as_py() + 1)
 
     def seal(self, chunk: Chunk, records: Sequence["Record"] = ()) -> str | None:
         """Merge `records` and the files inside the chunk into one file, and return its path."""
@@ -125,7 +150,7 @@ class Results:
         path = None
         if tables:
             table = winners(tables, force=True)
-            path = self.write(chunk.shard.id, "sealed", table, chunk.start, chunk.stop)
+            path = self.write(chunk.shard.id, SEALED, table, chunk.start, chunk.stop)
             self.storage.delete(file.path for file in sound if file.path != path)
         for file, table in loaded.items():
             if table is None and file.path != path:
@@ -134,7 +159,8 @@ class Results:
 
     def write(self, shard_id: str, tier: str, table: "pa.Table", start: int, stop: int) -> str:
         name, data = result_files.encode(table, start, stop)
-        path = f"{self.folder}/{shard_id}/{tier}/{name}"
+        folder = sealed_folder(start, stop) if tier == SEALED else tier
+        path = f"{self.folder}/{shard_id}/{folder}/{name}"
         self.storage.write(path, data)
         return path
 

@@ -15,6 +15,7 @@ from caption_assets.store.accounting import count
 from caption_assets.store.chunks import split_shard
 from caption_assets.store.manifest import Place
 from caption_assets.store.records import STATUS_ORDER, Record
+from caption_assets.store.result_files import BLOCK_ROWS
 from caption_assets.store.results import Results
 from caption_assets.store.storage import LocalStorage
 
@@ -138,3 +139,33 @@ def test_sealing_sets_a_damaged_part_aside_and_keeps_the_rest(results):
     assert [f.read_bytes() for f in Path(results.storage.root, "damaged").rglob("*.parquet")] == [
         b"cut"
     ]
+
+
+@pytest.mark.parametrize("seal_size", [1000, 70_000, 3 * BLOCK_ROWS])
+@pytest.mark.parametrize("read_size", [1000, 70_000, 3 * BLOCK_ROWS])
+def test_rows_at_the_edges_of_blocks_are_found_at_any_chunk_size(results, seal_size, read_size):
+    rows = [0, BLOCK_ROWS - 1, BLOCK_ROWS, 2 * BLOCK_ROWS - 1, 2 * BLOCK_ROWS, 3 * BLOCK_ROWS - 1]
+    sealing = chunks(3 * BLOCK_ROWS, seal_size)
+    paths = {
+        row // seal_size: results.seal(sealing[row // seal_size], [record(row)]) for row in rows
+    }
+
+    reading = chunks(3 * BLOCK_ROWS, read_size)
+    listed = results.files_by_chunk(reading, read_size)
+    assert [
+        r.row for c, f in zip(reading, listed, strict=True) if f for r in results.records(c, f)
+    ] == rows
+    for row in rows:
+        assert row in [r.row for r in results.records(reading[row // read_size])]
+    assert sorted(file.path for file in results.files()["s"]) == sorted(paths.values())
+
+
+def test_finding_a_chunks_files_does_not_list_a_large_shards_other_blocks(results):
+    every = chunks(5 * BLOCK_ROWS, BLOCK_ROWS // 2)
+    for chunk in every:
+        results.seal(chunk, [record(chunk.start)])
+    seen, files = [], results.storage.files
+    results.storage.files = lambda folder, keep: seen.extend(files(folder)) or files(folder, keep)
+
+    assert [file.start for file in results.chunk_files(every[7])] == [every[7].start]
+    assert len(seen) == 4
