@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
+from caption_assets.engines import limits
 from caption_assets.engines.chat import dig
 
 
@@ -73,14 +74,29 @@ def _words(*patterns: str) -> re.Pattern[str]:
 
 
 _NO_CREDIT = _words(
-    "insufficient[_ ](quota|credit|balance|funds)", "credit balance", "billing_", "out of credit"
+    "insufficient[_ ](quota|credit|balance|funds)",
+    "credit balance",
+    "billing_",
+    "out of credit",
+    "all available credits",
+    "your specified (workspace )?API usage limits",
+    "key limit exceeded",
 )
+_BUSY = _words("busy", "overloaded", "backlog")
+_MODEL_DOWN = _words("model (is )?unloaded", "model has crashed", "failed to load model")
+_WRONG_PLACE = _words("unsupported_country", "location is not supported")
 _WRONG_KEY = _words("(invalid|incorrect|valid)[_ ]api[_ ]key", "api[_ ]key.{0,12}(valid|expired)")
-_NO_MODEL = _words("model_not_found", "(invalid|unknown)[_ ]model", "not a valid model")
+_NO_MODEL = _words(
+    "model_(not_found|decommissioned)",
+    "(invalid|unknown)[_ ]model",
+    "not a valid model",
+    "no models loaded",
+)
 _FILTERED = _words(
     "content[_ ]?(filter|policy|management)",
     "safety (system|filter)",
     "moderation",
+    "violating our usage policy",
     "prohibited_content",
     "data_inspection_failed",
 )
@@ -88,20 +104,28 @@ _BLIND = _words(
     "not (a )?multi-?modal",
     "(not|n't) support (image|vision|multi-?modal)",
     "image(_url| inputs?)? (is|are) (not|only) supported",
-    r"at most 0 image",
+    "at most 0 image",
+    "missing data required for image input",
+    "no endpoints found that support image",
+    "unknown variant `image_url`",
+    "vision add-on is not loaded",
 )
+_NEVER_FITS = _words("request too large for")
+"""One request that is over a whole minute's allowance of tokens, so that no wait helps."""
+_RAN_OUT = _words("could not finish the message")
 _TOO_LONG = _words(
     "input_tokens",
     "context[_ ](length|size|window)",
     "maximum model length",
     "(prompt|input) is too long",
-    "request too large for",
+    "exceeds the maximum number of tokens",
+    _NEVER_FITS.pattern,
 )
 _SAMPLING = _words(
     r"\b(max_(completion_)?tokens|temperature|top_[pk]|min_p|\w+_penalty|greedy sampling)\b",
     "response_format",
     "json[_ ]schema",
-    "(unsupported|unknown|unrecognized)[_ ](parameter|value|request argument)",
+    "(unsupported|unknown|unrecognized)[_ ](parameter|value|request argument|name)",
 )
 _PICTURE = _words("image", "picture")
 
@@ -110,7 +134,10 @@ def explanation(body: Any) -> str:
     """The server's own words, from any of the shapes that errors come in."""
     body = body[0] if isinstance(body, list) and body else body
     found = (dig(body, "error", "message"), *(dig(body, k) for k in ("error", "message", "detail")))
-    return str(next(filter(None, found), ""))
+    said = str(next(filter(None, found), ""))
+    # OpenRouter says only "Provider returned error", and keeps the provider's words apart.
+    raw = dig(body, "error", "metadata", "raw")
+    return f"{said}: {raw}" if raw else said
 
 
 def fault_in(status: int, headers: Mapping[str, str], body: Any, said: str) -> Fault:
@@ -121,26 +148,32 @@ def fault_in(status: int, headers: Mapping[str, str], body: Any, said: str) -> F
         status = code  # Gateways pass on their provider's error inside a 200.
     clues = f"{said} {code} {kind} {param}"
     told = f"(HTTP {status}: {said})" if said else f"(HTTP {status})"
+    wait = _retry_after(headers) or _retry_in(explanation(body))
 
-    if status == 402 or _NO_CREDIT.search(clues):
+    # With Retry-After, OpenRouter's 402 is a limit on the cost of the requests in flight.
+    if (status == 402 and not wait) or (status != 402 and _NO_CREDIT.search(clues)):
         return Fatal(f"is out of credit {told}. Add credit, then run the same command to resume")
-    if status == 429 and not _TOO_LONG.search(clues):
-        return Throttled(f"is limiting requests {told}", _retry_after(headers))
-    if status == 503 and (seconds := _retry_after(headers)):
-        return Throttled(f"is unavailable {told}", seconds, too_many=False)
+    if status in (402, 429) and not _NEVER_FITS.search(clues):
+        return Throttled(f"is limiting requests {told}", wait)
+    # 498 is Groq's status for no capacity, and 529 is Anthropic's.
+    if status in (498, 529) or (status == 503 and (wait or _BUSY.search(clues))):
+        return Throttled(f"is unavailable {told}", wait or limits.pause(1), too_many=False)
     if _BLIND.search(clues):
         return Fatal(f"has a model that cannot see pictures {told}. Choose one with --model")
     if status < 500 and _FILTERED.search(clues):
         return Rejected(f"blocked the request with its content filter {told}", "content_filter")
     if status == 200:
         return Crashed(f"sent a reply that is not a chat completion {told}")
-    if status >= 500 or status in (408, 409):
+    # LM Studio answers 400 when its model has gone, and loads it again for a later request.
+    if status >= 500 or status in (408, 409) or _MODEL_DOWN.search(clues):
         return Crashed(f"failed {told}", permanent=status in (500, 502))
     return _refusal(status, clues, param, told)
 
 
 def _refusal(status: int, clues: str, param: Any, told: str) -> Fault:
-    if status in (401, 403) or _WRONG_KEY.search(clues):
+    if _WRONG_PLACE.search(clues):
+        return Fatal(f"does not serve your region {told}. Use another endpoint")
+    if status == 401 or _WRONG_KEY.search(clues) or (status == 403 and not _NO_MODEL.search(clues)):
         return WrongKey(f"refused the key (HTTP {status})")
     if status < 400:
         return NotFound(f"redirects elsewhere (HTTP {status}), which is not followed")
@@ -148,6 +181,8 @@ def _refusal(status: int, clues: str, param: Any, told: str) -> Fault:
         return NotFound(f"does not have that model or address {told}")
     if status == 413:
         return Rejected(f"found the request too large {told}", "request_too_large")
+    if _RAN_OUT.search(clues):
+        return Rejected(f"ran out of tokens for the reply {told}", "cut_off")
     # A prompt that is too long is often explained in terms of max_tokens, so this goes first.
     if _TOO_LONG.search(clues) and param not in ("max_tokens", "max_completion_tokens"):
         return Rejected(f"found the prompt too long {told}", "prompt_too_long")
@@ -167,3 +202,9 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
         return max(mktime_tz(date) - time.time(), 0) if date else None
     except (ValueError, OverflowError):
         return None
+
+
+def _retry_in(said: str) -> float | None:
+    """Gemini sends no Retry-After, and ends a long message with the wait."""
+    found = re.search(r"retry in ([0-9]{1,9}(\.[0-9]+)?)s", said)
+    return float(found[1]) if found else None

@@ -15,6 +15,12 @@ INFO 01-01 10:00:00 [utils.py:233] non-default args: {{'trust_remote_code': Fals
     [
         ("ValueError: Free memory on device cuda:0 (3.1/24 GiB) is less", "Another program"),
         ("ValueError: No available memory for the cache blocks.", "does not fit"),
+        ("ValueError: Cannot auto-fit max_model_len: not enough GPU memory", "does not fit"),
+        ("ValueError: max_num_seqs (512) exceeds available Mamba cache blocks", "--max-num-seqs"),
+        ("Value error, The quantization method fp8 is not supported for the current GPU.", "old"),
+        ("ValueError: SomeModel does not support LoRA yet.", "Merge the adapter"),
+        ("RuntimeError: Failed to find C compiler. Please specify via CC", "Install gcc"),
+        ("OSError: [Errno 122] Disk quota exceeded", "HF_HOME"),
         ("OSError: You are trying to access a gated repo.", "Accept its terms"),
         ("OSError: a/b is not a local folder and is not a valid model identifier", "no such model"),
         ("OSError: We couldn't connect to the Hub to load the files", "cannot be reached"),

@@ -22,10 +22,18 @@ _REMEDIES: list[tuple[str, str | dict[str, str]]] = [
         "or lower engine.vllm.gpu_memory_utilization.",
     ),
     (
-        r"out of memory|No available memory|larger than the available KV|can't allocate memory",
+        r"out of memory|No available memory|larger than the available KV|can't allocate memory"
+        r"|Cannot auto-fit max_model_len",
         _MEMORY,
     ),
-    (r"No space left on device", "Free some disk space, or set HF_HOME to a larger disk."),
+    (
+        r"exceeds available Mamba cache",
+        "Add --max-num-seqs, with the number above, to engine.vllm.extra_args.",
+    ),
+    (
+        r"No space left on device|Disk quota exceeded",
+        "Free some disk space, or set HF_HOME to a larger disk.",
+    ),
     (
         r"gated repo|GatedRepo",
         "The model is gated. Accept its terms on its Hugging Face page, then run `hf auth login` "
@@ -47,6 +55,12 @@ _REMEDIES: list[tuple[str, str | dict[str, str]]] = [
     ),
     (r"User-specified max_model_len", "Lower engine.vllm.max_model_len, or leave it unset."),
     (r"Bfloat16 is only supported", "Set engine.vllm.dtype: float16 for this card."),
+    (
+        r"is not supported for the current GPU",
+        "This card is too old for that quantization. Choose another build of it as --model.",
+    ),
+    (r"does not support LoRA", "Merge the adapter into the model, and give that as --model."),
+    (r"Failed to find C compiler", "vLLM compiles kernels as it starts. Install gcc, or set CC."),
     (r"must be divisible by tensor parallel", "Change engine.vllm.tensor_parallel_size."),
     (
         r"Failed to infer device type|No CUDA GPUs|no NVIDIA driver|driver.* too old|libcuda\.so",
