@@ -49,12 +49,12 @@ class _Part:
 
 def upload(rows: Rows, target: str) -> bool:
     """False if a person's file is in the way, and nothing was changed."""
-    repo = Repo(_repo_name(rows, target))
+    repo = Repo(_repo_name(rows, target), rows.notify)
     # A server's address is of no use to readers, and may be private.
     schema = parquet_schema(rows, endpoints=False)
     parts = _plan(rows, schema)
     rows.refuse_nothing()
-    repo.open(public=rows.settings.public, notify=rows.notify)
+    repo.open(public=rows.settings.public)
     update = _Update(rows, repo)
     if not update.may_write():
         return False
@@ -98,6 +98,7 @@ class _Update:
     def finish(self) -> None:
         for path in filter(_IS_DATA.fullmatch, self._repo.files):
             if path not in self._wanted:
+                self._make_room()
                 self._ledger.pop(path, None)
                 self._repo.delete(path)
         if not self._keeps(CARD):
@@ -105,12 +106,16 @@ class _Update:
         self._commit()
 
     def _add(self, path: str, data: Path | bytes, content: str = "") -> None:
-        if self._repo.pending >= FILES_IN_A_COMMIT:
-            self._commit()
+        self._make_room()
         self._wanted.add(path)
         self._ledger[path] = _Uploaded(_hashes(data), content)
         if not self._is_ours(path):
             self._repo.add(path, data)
+
+    def _make_room(self) -> None:
+        """The Hub gives a commit 60 s, and checks each addition and deletion in that time."""
+        if self._repo.pending >= FILES_IN_A_COMMIT:
+            self._commit()
 
     def _commit(self) -> None:
         ledger = msgspec.json.encode(self._ledger, order="sorted")
@@ -151,7 +156,8 @@ def _path(rows: Rows, item: Item) -> str:
 
 def _hashes(data: Path | bytes) -> list[str]:
     if isinstance(data, bytes):
-        return [hashlib.sha1(b"blob %d\0%b" % (len(data), data)).hexdigest()]
+        blob = b"blob %d\0%b" % (len(data), data)
+        return [hashlib.sha256(data).hexdigest(), hashlib.sha1(blob).hexdigest()]
     lfs, git = hashlib.sha256(), hashlib.sha1(b"blob %d\0" % data.stat().st_size)
     with data.open("rb") as file:
         while block := file.read(1 << 20):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from caption_assets.exports import hub as uploading
+from caption_assets.exports import hub_repo
 from caption_assets.sources.trees import http
 from tests.exports.helpers import edit, folder_of, number_said, table_of
 from tests.support.cli import cli
@@ -97,6 +98,33 @@ def test_a_rationed_commit_is_waited_for(writer, revision, monkeypatch):
     assert waits == [7, 7]
     assert len(data_files(writer)) == 3
     assert sent(writer) == (3, 3)
+
+
+@pytest.mark.parametrize(("when", "minutes"), [("43 minutes", 44), ("about 1 hour", 61)])
+def test_the_hourly_limit_on_commits_is_waited_for(writer, revision, monkeypatch, when, minutes):
+    waits = []
+    monkeypatch.setattr(hub_repo, "time", type("Clock", (), {"sleep": waits.append}))
+    limit = "You have exceeded the rate limit for repository commits (128 per hour)."
+    writer.fail("/commit/", 429, says=f"{limit} You can retry this action in {when}.")
+    assert f"Waiting {minutes} minutes" in upload().err
+    assert waits == [minutes * 60]
+    assert len(data_files(writer)) == 3
+
+
+def test_a_full_account_is_not_told_to_log_in(writer, revision):
+    writer.fail("/objects/batch", 403, says="Private repository storage limit reached")
+    said = upload(code=1).err
+    assert "out of storage" in said and "limit reached" in said and "login" not in said
+
+
+def test_deletions_go_in_batches_too(writer, revision, monkeypatch):
+    upload()
+    monkeypatch.setattr(uploading, "FILES_IN_A_COMMIT", 1)
+    writer.requests.clear()
+    upload("--where", "key < 'c'")
+    commits = [request.body for request in writer.requests if "/commit/" in request.path]
+    assert [body.count(b"deletedFile") for body in commits] == [1, 1, 0]
+    assert len(data_files(writer)) == 1
 
 
 def test_a_stopped_upload_shows_nothing_and_resumes(writer, revision):

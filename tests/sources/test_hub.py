@@ -12,7 +12,7 @@ import pytest
 
 from caption_assets.errors import SourceError
 from caption_assets.sources import source_version
-from caption_assets.sources.trees import http
+from caption_assets.sources.trees import http, open_tree
 from tests.sources.reading import (
     Source,
     content,
@@ -22,6 +22,7 @@ from tests.sources.reading import (
     tar_bytes,
     tar_of,
 )
+from tests.support.hub import Hub
 from tests.support.hub import hub as hub
 from tests.support.pictures import painted
 
@@ -167,7 +168,7 @@ def test_rate_limits_and_faults_are_waited_out(hub, commit, pauses):
     commit({"a.parquet": parquet_of([1, 2])})
     hub.fail(f"/api/datasets/{REPO}", 429, headers={"Retry-After": "17"})
     hub.fail("/tree/", 502, headers={"Retry-After": "0"})
-    hub.fail("/resolve/", 429, headers={"RateLimit": '"resolvers";r=0;t=41'})
+    hub.fail("/resolve/", 429, headers={"RateLimit": '"api";r=9;t=7, "resolvers"; r=0; t=41'})
     hub.fail("/resolve/", 503)
     hub.fail("/resolve/", "cut")
     assert Source(REPO).numbers() == [1, 2]
@@ -195,6 +196,44 @@ def test_absent_private_and_gated_repos_say_what_to_do(hub, commit, monkeypatch)
             Source(REPO).list()
     monkeypatch.setenv("HF_TOKEN", hub.token)
     assert Source(REPO).numbers() == [1]
+
+
+def test_the_token_does_not_follow_a_file_to_the_cdn(hub, commit, monkeypatch):
+    commit({"a.parquet": parquet_of([1, 2])})
+    hub.repos[REPO].private = True
+    monkeypatch.setenv("HF_TOKEN", hub.token)
+    with Hub() as cdn:
+        cdn.commit(REPO, hub.files(REPO))
+        hub.cdn = cdn.url
+        assert Source(REPO).numbers() == [1, 2]
+        assert {(r.status, r.headers["Authorization"]) for r in cdn.requests} == {(206, None)}
+
+        cdn.fail("/", 400, says="Signature=signed is wrong")
+        with pytest.raises(SourceError) as caught:
+            Source(REPO).numbers()
+        assert "signed" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "told"),
+    [
+        (402, {"X-Error-Code": "EgressLimitReached"}, "allowance of downloads"),
+        (403, {"X-Error-Message": "Access to this resource is disabled."}, "has disabled"),
+        (403, {}, "Check your token"),
+    ],
+)
+def test_a_refusal_gives_the_hubs_own_reason(hub, commit, status, headers, told):
+    commit({"a.parquet": parquet_of([1])})
+    hub.fail("/resolve/", status, headers=headers, says="See your settings.")
+    with pytest.raises(SourceError, match=f"{told}.*It says.*See your settings"):
+        Source(REPO).numbers()
+
+
+def test_a_stalled_look_up_of_one_file_ends(hub, commit, monkeypatch):
+    commit({"a.parquet": parquet_of([1])})
+    monkeypatch.setattr(http, "TIMEOUT_SECONDS", 0.01)
+    with hub.stalled(), pytest.raises(SourceError, match="timed out"):
+        open_tree(f"hf://datasets/{REPO}").stat("a.parquet")
 
 
 def test_a_server_that_ignores_range(hub, commit, monkeypatch):

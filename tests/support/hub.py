@@ -56,7 +56,8 @@ def refusal(status, code):
 class Hub:
     """`env` points a child process here, and the `hub` fixture points this one.
 
-    Private and gated repos, and writes, need `token`. `page_size` and `ignore_range` can be set.
+    Private and gated repos, and writes, need `token`. `page_size` and `ignore_range` can be set,
+    and `cdn`: the URL of another Hub, to which requests for files are then redirected.
     """
 
     token = "hf_loopback"
@@ -64,6 +65,7 @@ class Hub:
     def __init__(self):
         self.repos, self.requests = {}, []
         self.page_size, self.ignore_range = 1000, False
+        self.cdn = None
         self._faults, self._objects = [], {}
         self._lock = threading.RLock()
 
@@ -106,9 +108,13 @@ class Hub:
         state = self.repos[repo]
         return state.commits[state.branches.get(revision, revision)]
 
-    def fail(self, path_part, status, times=1, headers=None):
+    def fail(self, path_part, status, times=1, headers=None, says="injected"):
         """Answers the next requests whose path holds `path_part`. "cut" drops in mid-body."""
-        self._faults += [(path_part, status, headers)] * times
+        self._faults += [(path_part, status, headers, says)] * times
+
+    def stalled(self):
+        """A context in which no request is answered."""
+        return self._lock
 
     def bytes_served(self, path_part="/resolve/"):
         return sum(request.sent for request in self.requests if path_part in request.path)
@@ -121,7 +127,7 @@ class Hub:
             if fault:
                 self._faults.remove(fault)
                 if fault[1] != "cut":
-                    return Reply({"error": "injected"}, fault[1], fault[2]), False
+                    return Reply({"error": fault[3]}, fault[1], fault[2]), False
             for methods, pattern, route in self._ROUTES:
                 if request.method in methods and (found := re.fullmatch(pattern, request.path)):
                     try:
@@ -182,6 +188,8 @@ class Hub:
             raise refusal(401, "GatedRepo")
         if path not in files:
             raise Reply({}, 404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": sha})
+        if self.cdn:
+            return Reply(b"", 302, {"Location": f"{self.cdn}{request.path}?Signature=signed"})
         data = files[path]
         headers = {"X-Repo-Commit": sha, "ETag": f'"{hashlib.sha256(data).hexdigest()}"'}
         span = re.fullmatch(r"bytes=(\d+)-(\d*)", request.headers.get("Range", ""))

@@ -1,5 +1,6 @@
 """Files over HTTP, by range and with retries. The Hub and plain web servers share this."""
 
+import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -49,8 +50,8 @@ def _asked_to_wait(response: httpx2.Response) -> float:
     if date := parsedate_tz(value):
         return mktime_tz(date) - time.time()
     # The Hub's own header reads: "api";r=0;t=55
-    seconds = response.headers.get("RateLimit", "").partition(";r=0;t=")[2]
-    return int(seconds) if seconds.isdecimal() else 0
+    spent = re.search(r";\s*r=0\s*;\s*t=([0-9]{1,9})", response.headers.get("RateLimit", ""))
+    return int(spent[1]) if spent else 0
 
 
 def describe(error: Exception) -> str:

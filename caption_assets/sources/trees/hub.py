@@ -5,11 +5,11 @@ import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import BinaryIO
+from typing import Any, BinaryIO
 from urllib.parse import quote
 
 import httpx2
-from huggingface_hub import HfApi, RepoFile, errors, get_session, hf_hub_url
+from huggingface_hub import HfApi, constants, errors, get_session, hf_hub_url
 from huggingface_hub.utils import (  # type: ignore[attr-defined]
     build_hf_headers,
     hf_raise_for_status,
@@ -49,9 +49,7 @@ class HubTree(FileTree):
         return str(info.sha)
 
     def walk(self, folder: str, walk: Walk) -> Iterator[SourceFile]:
-        # HfApi.list_repo_tree asks the same, but would wait for ever on a stalled connection.
-        revision = quote(self._at.revision or "main", safe="")
-        url = f"{self._api.endpoint}/api/datasets/{self._at.repo}/tree/{revision}"
+        url = self._api_url("tree")
         url += f"/{quote(folder, safe='')}" if folder else ""
         try:
             with self._reaching(folder):
@@ -59,19 +57,29 @@ class HubTree(FileTree):
                     url, {"recursive": True}, self._headers, http.TIMEOUT_SECONDS
                 ):
                     if entry["type"] == "file" and not names.is_hidden(entry["path"]):
-                        yield _file(RepoFile(**entry))  # type: ignore[no-untyped-call]
+                        yield _file(entry)
         except FileChanged:
             return
 
     def stat(self, path: str) -> SourceFile | None:
-        at = self._at
-        with self._reaching(path):
-            entries = http.patiently(
-                lambda: self._api.get_paths_info(
-                    at.repo, [path], revision=at.revision, repo_type="dataset"
-                )
+        def ask() -> httpx2.Response:
+            response = get_session().post(
+                self._api_url("paths-info"),
+                data={"paths": [path]},
+                headers=self._headers,
+                timeout=http.TIMEOUT_SECONDS,
             )
-        return next((_file(entry) for entry in entries if isinstance(entry, RepoFile)), None)
+            hf_raise_for_status(response)
+            return response
+
+        with self._reaching(path):
+            entries = http.patiently(ask).json()
+        return next((_file(entry) for entry in entries if entry["type"] == "file"), None)
+
+    def _api_url(self, route: str) -> str:
+        """HfApi asks these routes too, but would wait for ever on a stalled connection."""
+        revision = quote(self._at.revision or "main", safe="")
+        return f"{self._api.endpoint}/api/datasets/{self._at.repo}/{route}/{revision}"
 
     def open(self, file: SourceFile) -> BinaryIO:
         return http.HttpFile(file, functools.partial(self._get, file.path)).open(self._reaching)
@@ -105,7 +113,7 @@ class HubTree(FileTree):
         except errors.EntryNotFoundError as error:
             raise FileChanged(path) from error
         except (httpx2.HTTPError, OSError, errors.HFValidationError) as error:
-            raise SourceError(self._explain(error)) from error
+            raise SourceError(self._explain(error) + own_words(error)) from error
 
     def _explain(self, error: Exception) -> str:
         repo = self._at.repo
@@ -118,6 +126,10 @@ class HubTree(FileTree):
             )
         if isinstance(error, errors.RevisionNotFoundError):
             return f"{repo} has no branch, tag or commit {self._at.revision}. Check --revision."
+        if isinstance(error, errors.EgressLimitError):
+            return f"Your Hub account has used up its allowance of downloads, reading {repo}."
+        if isinstance(error, errors.DisabledRepoError):
+            return f"The Hub has disabled {repo}. Its page there says why."
         status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
         if status in (401, 403):
             return f"The Hub refused access to {repo} ({status}). Check your token: {_LOG_IN}."
@@ -135,5 +147,14 @@ def pin(location: HubLocation) -> HubLocation:
     return replace(top, revision=HubTree(str(top)).commit())
 
 
-def _file(entry: RepoFile) -> SourceFile:
-    return SourceFile(entry.path, entry.size, entry.lfs.sha256 if entry.lfs else entry.blob_id)
+def own_words(error: Exception) -> str:
+    """The Hub's reason, to follow a sentence. Not its CDN's, which can quote a signature."""
+    if not isinstance(error, errors.HfHubHTTPError) or not error.server_message:
+        return ""
+    if not str(error.response.url).startswith(f"{constants.ENDPOINT}/"):
+        return ""
+    return f' It says: "{" ".join(error.server_message.split())[:500]}"'
+
+
+def _file(entry: dict[str, Any]) -> SourceFile:
+    return SourceFile(entry["path"], entry["size"], (entry.get("lfs") or entry)["oid"])
