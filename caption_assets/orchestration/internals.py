@@ -4,6 +4,7 @@ import json
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
@@ -49,6 +50,15 @@ def open_instance() -> Iterator[dg.DagsterInstance]:
         ) from error
     with instance:
         yield instance
+
+
+def accepts_settings(home: Path) -> bool:
+    """Whether Dagster can read the home's dagster.yaml. Nothing is opened or written."""
+    try:
+        InstanceRef.from_dir(str(home))
+    except Exception:  # noqa: BLE001 - Its text is dropped, since it can quote a password.
+        return False
+    return True
 
 
 def turn_red(

@@ -72,7 +72,7 @@ def test_a_broken_driver_is_no_gpu(fake_vllm):
         ("vllm", [24564], "Qwen3-VL-4B"),
         ("vllm", ["[N/A]"], "Qwen3-VL-4B"),
         ("vllm", [81920, 12288], "Qwen3-VL-2B"),
-        ("vllm", [], "SmolVLM"),
+        ("vllm", [], "Qwen3-VL-4B"),
         ("cpu", [81920], "SmolVLM"),
     ],
 )

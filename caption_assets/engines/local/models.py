@@ -13,10 +13,10 @@ SMALL_GPU_MEBIBYTES = 20 * 1024
 
 def default_model(kind: str) -> str:
     """For a user who named none."""
-    cards = gpus() if kind == "vllm" else []
-    if not cards:
+    if kind != "vllm":
         return CPU_MODEL
-    small = any(card.mebibytes and card.mebibytes < SMALL_GPU_MEBIBYTES for card in cards)
+    # With no card in sight, as on a login node, the model is for the cards of another host.
+    small = any(card.mebibytes and card.mebibytes < SMALL_GPU_MEBIBYTES for card in gpus())
     return SMALL_GPU_MODEL if small else GPU_MODEL
 
 

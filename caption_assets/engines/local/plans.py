@@ -107,7 +107,7 @@ def _groups(cards: list[Gpu], size: int) -> list[list[Gpu]]:
     return [cards[start : start + size] for start in range(0, len(cards) - size + 1, size)]
 
 
-def _vllm_program() -> str:
+def vllm_program() -> str:
     if chosen := os.environ.get("CAPTION_ASSETS_VLLM"):
         if found := shutil.which(chosen):
             return os.path.abspath(found)
@@ -137,7 +137,7 @@ def _vllm_command(
         "--dtype": vllm.dtype,
         "--gpu-memory-utilization": vllm.gpu_memory_utilization,
     }
-    command = [_vllm_program(), "serve", *_model_arguments(model, stage, settings)]
+    command = [vllm_program(), "serve", *_model_arguments(model, stage, settings)]
     for flag, value in options.items():
         if value is not None:
             command += [flag, str(value)]
