@@ -7,6 +7,9 @@ from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_v
 
 from caption_assets.settings.base import OneOrMore, Section
 
+LocalKind = Literal["vllm", "cpu"]
+"""The servers that we start ourselves."""
+
 
 class EndpointSettings(Section):
     """One OpenAI-compatible server. A bare URL may stand for the whole entry."""
@@ -75,7 +78,7 @@ class VllmSettings(Section):
 
 
 class EngineSettings(Section):
-    kind: Literal["auto", "vllm", "cpu", "endpoint"] = "auto"
+    kind: Literal["auto", LocalKind, "endpoint"] = "auto"
     """`auto` is `endpoint` where one is given, `vllm` with a GPU, and `cpu` without."""
     endpoints: OneOrMore[EndpointSettings] = []
     concurrency: PositiveInt | None = None

@@ -4,6 +4,7 @@ YAML's own guesses would turn the revision `0123456` into 42798, and the subset 
 """
 
 import re
+from collections.abc import Collection
 from typing import Any, Literal, get_args, get_origin
 
 import yaml
@@ -55,13 +56,18 @@ def read_node(loader: Loader, node: yaml.Node, annotation: Any, name: str = "") 
     }
 
 
+def setting_named(typed: str, names: Collection[str]) -> str:
+    """Which of `names` a person meant, or else what they typed."""
+    spellings = (squeezed(typed), _OTHER_NAMES.get(squeezed(typed)))
+    alike = (name for name in names if squeezed(name) in spellings)
+    return typed if typed in names else next(alike, typed)
+
+
 def _section(loader: Loader, node: yaml.MappingNode, fields: dict[str, Any]) -> dict[str, Any]:
-    names = {other: name for other, name in _OTHER_NAMES.items() if name in fields}
-    names |= {squeezed(name): name for name in fields}
     keys: dict[str, yaml.Node] = {}
     values: dict[str, Any] = {}
     for key, child in node.value:
-        name = names.get(squeezed(key.value), key.value)
+        name = setting_named(key.value, fields)
         # The same spelling twice is a merged anchor being overridden: the loader refused the rest.
         if keys.setdefault(name, key).value != key.value:
             raise given_twice(key, keys[name])

@@ -1,0 +1,73 @@
+"""Settings out, as a dataset.yaml that keeps the comments, order and spelling of the last one."""
+
+import io
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import yaml
+
+from caption_assets.errors import UsageError
+from caption_assets.settings.reading import read_yaml
+from caption_assets.settings.yaml_values import setting_named
+
+_NAME = "dataset.yaml"
+_HEADING = "# Edit freely; the next `caption-assets run` or `add` puts it in force.\n"
+_NEVER_FOLD = 1 << 30
+_COMMENT = re.compile(rb"(?:^|\s)(#[^\r\n]*)")
+
+
+def settings_files(present: bytes | None, values: Mapping[str, Any]) -> dict[str, bytes]:
+    """The files to write, in order, for dataset.yaml to go from `present` to `values`.
+
+    Where the edit cannot keep all that a person wrote, their version becomes dataset.yaml.old.
+    """
+    # Unescaped, U+0085 would read back as a space.
+    legible = r"\x85" not in ascii(values)
+    text = yaml.safe_dump(dict(values), sort_keys=False, allow_unicode=legible, width=_NEVER_FOLD)
+    fresh = (_HEADING + text).encode()
+    if present is None:
+        return {_NAME: fresh}
+    edited = _edited(present, fresh)
+    if edited and set(_COMMENT.findall(present)) <= set(_COMMENT.findall(edited)):
+        return {_NAME: edited}
+    return {f"{_NAME}.old": present, _NAME: edited or fresh}
+
+
+def _edited(present: bytes, fresh: bytes) -> bytes | None:
+    """None unless it reads back as `fresh` does. A changed value may have an alias elsewhere."""
+    old, new = read_yaml(present, _NAME), read_yaml(fresh, _NAME)
+    if old == new:
+        return present
+    from ruamel.yaml import YAML, YAMLError
+
+    editor, out = YAML(), io.BytesIO()
+    editor.preserve_quotes, editor.width = True, _NEVER_FOLD
+    try:
+        # Newlines are translated, or else the comments alone would keep a carriage return.
+        written = editor.load(io.TextIOWrapper(io.BytesIO(present), "utf-8-sig"))
+        editor.dump(_merged(written, old, new, editor.load(fresh)), out)
+        return out.getvalue() if read_yaml(out.getvalue(), _NAME) == new else None
+    except (YAMLError, UsageError, ValueError, LookupError):
+        return None
+
+
+def _merged(written: Any, old: Any, new: Any, fresh: Any) -> Any:
+    """The node `written` means `old`, and `fresh` means `new`. Only differences are copied."""
+    if old == new:
+        return written
+    if all(isinstance(each, dict) for each in (written, old, new)):
+        keys = {setting_named(str(key), [*old, *new]): key for key in written}
+        for name in (old.keys() - new.keys()) & keys.keys():
+            del written[keys[name]]
+        for name, value in new.items():
+            if name in keys and name in old:
+                written[keys[name]] = _merged(written[keys[name]], old[name], value, fresh[name])
+            else:
+                written[keys.get(name, name)] = fresh[name]
+        return written
+    if all(isinstance(each, list) for each in (written, old, new)) and len(old) == len(new):
+        for at, value in enumerate(new):
+            written[at] = _merged(written[at], old[at], value, fresh[at])
+        return written
+    return fresh
