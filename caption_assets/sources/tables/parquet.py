@@ -1,9 +1,10 @@
 """Parquet shards: surveyed from the footer, and read one row group at a time."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from contextlib import closing
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, chain, islice
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -11,6 +12,7 @@ import pyarrow.parquet as pq
 
 from caption_assets.sources.base import Shard, ShardReader
 from caption_assets.sources.formats import Context, Format, SourceFile, Survey
+from caption_assets.sources.tables import pages
 from caption_assets.sources.tables.columnar import (
     GroupReader,
     columns_of,
@@ -21,6 +23,7 @@ from caption_assets.sources.tables.columns import SAMPLE_VALUES, URL, Choice, ch
 from caption_assets.sources.tables.rows import RowMaker
 
 _BATCH_BYTES = 8 << 20
+_LARGE_BYTES = 128 << 20
 _SAMPLE_ROWS = 4096
 _MAGIC = b"PAR1"
 
@@ -40,17 +43,17 @@ def _survey(context: Context, file: SourceFile, _count: bool) -> Survey:
     with context.tree.open(file) as stream, reporting_damage(file.path):
         parquet = open_parquet(stream)
         rows = _starts(parquet)[-1]
-        columns = columns_of(parquet.schema_arrow, partial(_sample, parquet))
+        columns = columns_of(parquet.schema_arrow, partial(_sample, stream, parquet))
         return choose(context, file, columns, empty=not rows).survey(rows)
 
 
-def _sample(parquet: pq.ParquetFile, name: str) -> list[Any]:
+def _sample(stream: BinaryIO, parquet: pq.ParquetFile, name: str) -> list[Any]:
     leaves = [n for n, path in enumerate(parquet.reader.column_paths) if path[0] == name]
     if urls := _urls_in_footer(parquet, leaves[0]):
         return urls
     values: list[Any] = []
-    groups = range(parquet.num_row_groups)
-    for number, batch in enumerate(_read(parquet, 8, list(groups), leaves)):
+    groups = (_read(stream, parquet, 8, group, leaves) for group in range(parquet.num_row_groups))
+    for number, batch in enumerate(chain.from_iterable(groups)):
         values += filled(values_of(batch.column(0)))
         # Pictures are large, and one batch of them tells as much as many.
         enough = len(values) >= SAMPLE_VALUES or (values and not isinstance(values[0], str))
@@ -75,7 +78,7 @@ def _reader(context: Context, file: SourceFile, shard: Shard) -> ShardReader:
     stream = context.tree.open(file)
     try:
         with reporting_damage(file.path):
-            groups = _RowGroups(open_parquet(stream, _footer(stream, file.size)), choice)
+            groups = _RowGroups(stream, _footer(stream, file.size), choice)
     except BaseException:
         stream.close()
         raise
@@ -94,9 +97,10 @@ def _footer(stream: BinaryIO, size: int) -> pq.FileMetaData:
 
 
 class _RowGroups:
-    def __init__(self, parquet: pq.ParquetFile, choice: Choice) -> None:
+    def __init__(self, stream: BinaryIO, footer: pq.FileMetaData, choice: Choice) -> None:
+        self._stream = stream
+        self._parquet = parquet = open_parquet(stream, footer)
         self.starts = _starts(parquet)
-        self._parquet = parquet
         self._metadata_leaves: list[int] = []
         self._all_leaves: list[int] = []
         for leaf, path in enumerate(parquet.reader.column_paths):
@@ -113,14 +117,66 @@ class _RowGroups:
         # A repeated picture is stored once, so the stated size can be far too low.
         most = 1024 if leaves == self._metadata_leaves else 32
         rows = min(most, max(1, _BATCH_BYTES * facts.num_rows // max(size, 1)))
-        return _read(self._parquet, rows, [group], leaves)
+        return _read(self._stream, self._parquet, rows, group, leaves, self._metadata_leaves)
 
 
 def _read(
-    parquet: pq.ParquetFile, rows: int, groups: list[int], leaves: list[int]
+    stream: BinaryIO,
+    parquet: pq.ParquetFile,
+    rows: int,
+    group: int,
+    leaves: list[int],
+    metadata_leaves: Container[int] = (),
 ) -> Iterator[pa.RecordBatch]:
+    large = [n for n in leaves if n not in metadata_leaves and _is_large(parquet, group, n)]
+    others = [leaf for leaf in leaves if leaf not in large]
     # By number: ParquetFile's own method takes a dot in a column's name for nesting.
-    yield from parquet.reader.iter_batches(rows, groups, column_indices=leaves, use_threads=False)
+    batches = parquet.reader.iter_batches(rows, [group], column_indices=others, use_threads=False)
+    for leaf in large:
+        batches = _with_leaf(batches, stream, parquet, group, leaf)
+    yield from batches
+
+
+def _is_large(parquet: pq.ParquetFile, group: int, leaf: int) -> bool:
+    """Whether it can hold pictures, in pages too large to leave to pyarrow."""
+    facts = parquet.metadata.row_group(group).column(leaf)
+    if facts.total_uncompressed_size <= _LARGE_BYTES:
+        return False
+    path, names = parquet.reader.column_paths[leaf], [p[0] for p in parquet.reader.column_paths]
+    is_picture = path[-1] == "bytes" or names.count(path[0]) == 1
+    return is_picture and pages.can_read(facts, parquet.schema.column(leaf))
+
+
+def _with_leaf(
+    batches: Iterator[pa.RecordBatch],
+    stream: BinaryIO,
+    parquet: pq.ParquetFile,
+    group: int,
+    leaf: int,
+) -> Iterator[pa.RecordBatch]:
+    """Add the pictures that pyarrow was not asked for. Each cell becomes a list of them."""
+    name, column = parquet.reader.column_paths[leaf][0], parquet.schema.column(leaf)
+    facts = parquet.metadata.row_group(group).column(leaf)
+    with closing(pages.values_by_row(stream, facts, column)) as rows:
+        for batch in batches:
+            cells: list[Any] = list(islice(rows, batch.num_rows))
+            if len(cells) < batch.num_rows:
+                raise pa.ArrowInvalid("a column has fewer rows than its group")
+            if column.logical_type.type == "STRING":
+                cells = [[v.decode(errors="replace") if v else None for v in c] for c in cells]
+            if name in batch.schema.names:
+                cells = list(map(_beside_paths, cells, values_of(batch[name])))
+                batch = batch.drop_columns(name)
+            yield batch.append_column(name, pa.array(cells))
+
+
+def _beside_paths(pictures: list[bytes | None], cell: Any) -> list[dict[str, Any]]:
+    """`cell` is a struct, or a list of them, that was read without its `bytes`."""
+    structs = cell if isinstance(cell, list) and cell else [cell]
+    return [
+        {"path": (struct or {}).get("path"), "bytes": picture}
+        for struct, picture in zip(structs, pictures, strict=True)
+    ]
 
 
 def _starts(parquet: pq.ParquetFile) -> list[int]:
