@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from caption_assets.cli.output import command_line, counted
 from caption_assets.cli.summary import all_failed, is_incomplete
 from caption_assets.orchestration.names import selection
 from caption_assets.store.accounting import account
@@ -11,7 +12,8 @@ from caption_assets.store.tally import Tally, add_up
 
 
 class Standing:
-    def __init__(self, revision: Revision) -> None:
+    def __init__(self, revision: Revision, store_flag: str | None) -> None:
+        self._store_flag = store_flag
         self.revision = revision
         self.tallies = account(revision)
         self.tally = add_up(self.tallies.values())
@@ -19,6 +21,16 @@ class Standing:
         self.rate = sum(worker.rate for worker in self.workers)
         self.is_incomplete = is_incomplete(revision, self.tally)
         self.is_done = not (self.is_incomplete or all_failed(self.tally))
+
+    def damage(self) -> list[str]:
+        """A line about the damaged result files, if there are any."""
+        if not (paths := self.tally.damaged):
+            return []
+        verify = command_line("verify", self.revision.name, store=self._store_flag)
+        return [
+            f"damaged: {counted(len(paths), 'result file')}, whose rows count as missing unless "
+            f"another file has them. Name and set aside the damage with: {verify}"
+        ]
 
     def shards(self) -> dict[str, Tally]:
         """By name, in source order."""

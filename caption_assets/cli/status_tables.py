@@ -57,7 +57,8 @@ def _page(standings: Sequence[Standing], detailed: bool) -> RenderableType:
         if len(shards) > _MOST_SHARDS:
             table.add_row(f"  and {len(shards) - _MOST_SHARDS:,} more")
         prefix = f"{name}: " if len(standings) > 1 else ""
-        lines = [*details(standing.revision, standing.tally), *_activity(standing)]
+        lines = [*details(standing.revision, standing.tally), *standing.damage()]
+        lines += _activity(standing)
         notes += [prefix + line for line in lines]
     return Group(table, *(Text(printable(note)) for note in notes))
 

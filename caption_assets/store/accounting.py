@@ -40,9 +40,10 @@ def account(revision: Revision, chunks: Iterable[Chunk] | None = None) -> dict[C
     stale = [(chunk, files) for chunk, files in listed if tallies[chunk] is None]
     saved = time.monotonic()
     for batch in _batches(stale):
-        counted = count([chunk for chunk, _ in batch], _tables(revision, batch, _COUNTED))
-        for (chunk, files), tally in zip(batch, counted, strict=True):
-            tallies[chunk] = tally
+        tables, damage = zip(*_read(revision, batch, _COUNTED), strict=True)
+        counted = count([chunk for chunk, _ in batch], tables)
+        for (chunk, files), sound, damaged in zip(batch, counted, damage, strict=True):
+            tallies[chunk] = tally = msgspec.structs.replace(sound, damaged=damaged)
             cache.put(chunk, files, tally)
         # A sensor's tick can be cut off, and the next must not have to start over.
         if time.monotonic() - saved > _SAVE_SECONDS:
@@ -95,7 +96,7 @@ def outputs_by_endpoint(revision: Revision) -> dict[str, int]:
         found = query(
             """SELECT output.endpoint, count(*) FROM (SELECT unnest(outputs) output FROM records)
                WHERE output.text IS NOT NULL GROUP BY ALL""",
-            records=pa.concat_tables(_tables(revision, batch, ["outputs"])),
+            records=pa.concat_tables(table for table, _ in _read(revision, batch, ["outputs"])),
         )
         counts.update(dict(found))
     return dict(counts.most_common())
@@ -147,10 +148,14 @@ def _batches(listed: list[Listed], most_rows: int = _BATCH_ROWS) -> Iterator[lis
         yield batch
 
 
-def _tables(revision: Revision, batch: list[Listed], columns: Sequence[str]) -> list["pa.Table"]:
+def _read(
+    revision: Revision, batch: list[Listed], columns: Sequence[str]
+) -> list[tuple["pa.Table", tuple[str, ...]]]:
     results = revision.results
     with ThreadPoolExecutor(results.storage.threads) as pool:
-        return list(pool.map(lambda item: results.table(item[0], columns, item[1]), batch))
+        return list(
+            pool.map(lambda item: results.table_and_damage(item[0], columns, item[1]), batch)
+        )
 
 
 class _TallyCache:

@@ -106,6 +106,12 @@ class Results:
 
         `files` spares a listing. A damaged file's records are left out.
         """
+        return self.table_and_damage(chunk, columns, files)[0]
+
+    def table_and_damage(
+        self, chunk: Chunk, columns: Sequence[str] | None, files: list[ResultFile] | None
+    ) -> tuple["pa.Table", tuple[str, ...]]:
+        """The same, with the paths of the damaged files."""
         from caption_assets.store.records import SCHEMA
 
         names = SCHEMA.names if columns is None else list(dict.fromkeys([*_DECIDING, *columns]))
@@ -114,7 +120,7 @@ class Results:
         table = winners(sound) if sound else SCHEMA.empty_table().select(names)
         if chunk.left_out or not all(_inside(file, chunk) for file in loaded):
             table = table.filter(np.isin(table["row"].to_numpy(), chunk.wanted()))
-        return table
+        return table, tuple(file.path for file in loaded if loaded[file] is None)
 
     def records(self, chunk: Chunk, files: list[ResultFile] | None = None) -> list["Record"]:
         from caption_assets.store.records import from_table

@@ -19,6 +19,8 @@ class Tally(msgspec.Struct, frozen=True, kw_only=True):
     retryable: dict[str, int] = {}
     """Why rows that were tried are still missing."""
     flags: dict[str, int] = {}
+    damaged: tuple[str, ...] = ()
+    """Result files that fail their checksum, and whose records are therefore not counted."""
 
     def describe_missing(self) -> str:
         causes = f" ({listed(self.retryable)})" if self.retryable else ""
@@ -47,4 +49,5 @@ def add_up(tallies: Iterable[Tally]) -> Tally:
         reasons=merged(tally.reasons for tally in parts),
         retryable=merged(tally.retryable for tally in parts),
         flags=merged(tally.flags for tally in parts),
+        damaged=tuple(sorted({path for tally in parts for path in tally.damaged})),
     )

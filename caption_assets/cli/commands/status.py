@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option
 
 from caption_assets.cli.app import command
 from caption_assets.cli.flags import StoreFlag, open_revision
-from caption_assets.cli.output import one_line, say
+from caption_assets.cli.output import notify, one_line, say
 from caption_assets.errors import UsageError
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def status(
 
     def look() -> list[Standing]:
         names = [name] if name else Store(store).names()
-        return [Standing(open_revision(each, store)) for each in names]
+        return [Standing(open_revision(each, store), store) for each in names]
 
     if missing + failed + as_json + watch > 1:
         raise UsageError("Give only one of --json, --missing, --failed and --watch.")
@@ -46,6 +46,8 @@ def status(
     elif missing or failed:
         if len(standings) != 1:
             raise UsageError("--missing and --failed list one dataset's rows: give its NAME.")
+        for line in standings[0].damage():
+            notify(line)
         (_print_missing if missing else _print_failed)(standings[0])
     elif not standings:
         say(f"{Store(store).location} has no datasets. Start one: caption-assets run SOURCE")
