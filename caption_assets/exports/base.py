@@ -37,6 +37,7 @@ class Format:
     """If the target is a folder, names its ledger. Otherwise it is a file."""
     takes: tuple[str, ...] = ()
     """Which of the settings that only some formats have are this one's."""
+    always_pictures: bool = False
     one_caption: bool = False
     """Whether it holds only a row's first caption."""
     whole: bool = True

@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 from caption_assets.digests import digest
 from caption_assets.errors import CaptionAssetsError, UsageError
@@ -13,15 +14,12 @@ from caption_assets.exports.base import Export, Format
 from caption_assets.exports.draft import drafting
 from caption_assets.exports.guard import Guard
 from caption_assets.exports.rows import Rows
-from caption_assets.settings.exports import ExportSettings
+from caption_assets.settings.exports import ExportSettings, Standalone
 from caption_assets.sources import names
 from caption_assets.store.edits import load_edits
 from caption_assets.store.revision import Revision
 
-_BY_ENDING = {
-    **{f".{name}": name for name in ("jsonl", "json", "csv", "parquet", "lance")},
-    ".ndjson": "jsonl",
-}
+_BY_ENDING = {f".{name}": name for name in get_args(Standalone)} | {".ndjson": "jsonl"}
 _NOT_EVERY_FORMATS = ("rows", "pictures", "extension", "instruction", "shard_rows", "public")
 
 
@@ -70,7 +68,7 @@ def _upload(rows: Rows, target: str) -> tuple[bool, list[str]]:
 
 def _write(rows: Rows, given: str) -> tuple[bool, list[str]]:
     name, format = _format(rows.settings, given)
-    _check(rows.settings, f"The format {name}", format.takes)
+    _check(rows.settings, f"The format {name}", format.takes, format.always_pictures)
     target = Path(os.path.realpath(given))
     _check_target(rows.revision, target, name, format)
     folder = target if format.folder else target.parent
@@ -92,10 +90,12 @@ def _format(settings: ExportSettings, target: str) -> tuple[str, Format]:
     return name, getattr(module, "BY_SUFFIX", {}).get(ending, module.FORMAT)
 
 
-def _check(settings: ExportSettings, subject: str, takes: tuple[str, ...]) -> None:
+def _check(
+    settings: ExportSettings, subject: str, takes: tuple[str, ...], always_pictures: bool = False
+) -> None:
     given = settings.model_dump(exclude_defaults=True)
-    # The formats that always carry pictures need not be asked to.
-    if settings.pictures == (settings.format in ("webdataset", "imagefolder")):
+    # Asking for what the format does anyway is no mistake.
+    if settings.pictures == always_pictures:
         del given["pictures"]
     for name in _NOT_EVERY_FORMATS:
         if name in given and name not in takes:

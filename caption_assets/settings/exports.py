@@ -1,7 +1,7 @@
 """One entry of the `exports:` section. The flags of `export` have the same names."""
 
 import os
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import Field, PositiveInt
 
@@ -9,21 +9,21 @@ from caption_assets.errors import UsageError
 from caption_assets.settings.base import Section
 
 # Each is a module of exports/formats.
-FormatName = Literal[
-    "txt",
+Annotating = Literal["txt", "kohya", "webshart"]
+"""Formats that describe files which are there already."""
+Standalone = Literal[
     "jsonl",
     "json",
     "csv",
     "parquet",
     "webdataset",
     "imagefolder",
-    "kohya",
     "llava",
     "sharegpt",
     "coco",
     "lance",
-    "webshart",
 ]
+FormatName = Literal[Annotating, Standalone]
 
 
 class ExportSettings(Section):
@@ -52,7 +52,7 @@ class ExportSettings(Section):
     @property
     def goes_beside_source(self) -> bool:
         """Whether it only annotates files, so that its folder may well hold the source's own."""
-        return self.format in ("txt", "kohya", "webshart") and not self.pictures
+        return self.format in get_args(Annotating) and not self.pictures
 
     def target(self, store_location: str) -> str:
         """`to` as a URL or an absolute path.

@@ -2,7 +2,6 @@
 
 import io
 import re
-from collections.abc import Mapping
 from typing import Any
 
 import yaml
@@ -17,14 +16,19 @@ _NEVER_FOLD = 1 << 30
 _COMMENT = re.compile(rb"(?:^|\s)(#[^\r\n]*)")
 
 
-def settings_files(present: bytes | None, values: Mapping[str, Any]) -> dict[str, bytes]:
+class _Dumper(yaml.SafeDumper):
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        # Unquoted, U+0085 reads back as a space, and an odd space at the start as indentation.
+        odd = "\x85" in value or not value[:1].isprintable()
+        return super().represent_scalar(tag, value, '"' if odd else style)
+
+
+def settings_files(present: bytes | None, values: dict[str, Any]) -> dict[str, bytes]:
     """The files to write, in order, for dataset.yaml to go from `present` to `values`.
 
     Where the edit cannot keep all that a person wrote, their version becomes dataset.yaml.old.
     """
-    # Unescaped, U+0085 would read back as a space.
-    legible = r"\x85" not in ascii(values)
-    text = yaml.safe_dump(dict(values), sort_keys=False, allow_unicode=legible, width=_NEVER_FOLD)
+    text = yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=_NEVER_FOLD)
     fresh = (_HEADING + text).encode()
     if present is None:
         return {_NAME: fresh}

@@ -2,18 +2,35 @@
 
 import posixpath
 from collections.abc import Callable, Collection
+from enum import IntEnum, auto
 
 from caption_assets.errors import SourceError
 from caption_assets.settings.source import SourceSettings
 from caption_assets.sources import names
 from caption_assets.sources.discovery import Found, without_sidecars
 from caption_assets.sources.formats import Format, SourceFile
-from caption_assets.sources.tables import TABLE_FORMATS
+from caption_assets.sources.tables import arrow, lists, parquet
 from caption_assets.sources.tars import TAR
 
-FORMATS = (TAR, *TABLE_FORMATS)
-_BINARY_TABLES = (".parquet", ".pq", ".arrow")
 FEW_PICTURES = 3
+
+
+class Rank(IntEnum):
+    """Where several kinds of file lie together, the later ones describe the first."""
+
+    ARCHIVE = auto()
+    BINARY_TABLE = auto()
+    TEXT_TABLE = auto()
+    METADATA = auto()
+    PLAIN_TEXT = auto()
+
+
+FORMATS = {
+    TAR: Rank.ARCHIVE,
+    parquet.PARQUET: Rank.BINARY_TABLE,
+    arrow.ARROW: Rank.BINARY_TABLE,
+    lists.LIST: Rank.TEXT_TABLE,
+}
 
 
 def format_of(path: str) -> Format | None:
@@ -25,18 +42,13 @@ def is_data(path: str) -> bool:
     return names.is_picture(path) or _rank(path) is not None
 
 
-def _rank(path: str) -> int | None:
-    """Where several kinds of file lie together, the higher ranks describe the lowest."""
+def _rank(path: str) -> Rank | None:
     format, lower = format_of(path), path.lower()
     if format is None or (lower.endswith(".txt") and names.is_paperwork(path)):
         return None
-    if format is TAR:
-        return 0
     if names.is_metadata(path):
-        return 3
-    if lower.endswith(_BINARY_TABLES):
-        return 1
-    return 4 if lower.endswith((".txt", ".txt.gz")) else 2
+        return Rank.METADATA
+    return Rank.PLAIN_TEXT if lower.endswith((".txt", ".txt.gz")) else FORMATS[format]
 
 
 def shard_files(
@@ -61,12 +73,13 @@ def shard_files(
     best = min(before or ranked.values())
     chosen = [file for file, rank in ranked.items() if rank == best]
     if pictures and not before and _pictures_win(pictures, chosen, best, settings, known):
-        unread = [file for file, rank in ranked.items() if rank < 3]
+        unread = [file for file, rank in ranked.items() if rank < Rank.METADATA]
         _say_unread("the pictures", unread, notify)
         return []
     # img2dataset writes a Parquet file of the same rows beside each tar.
     stems = {names.stem(file.path) for file in chosen}
-    others = [f for f, rank in ranked.items() if rank < 4 and names.stem(f.path) not in stems]
+    data = (file for file, rank in ranked.items() if rank < Rank.PLAIN_TEXT)
+    others = [file for file in data if names.stem(file.path) not in stems]
     _say_unread(f"the {names.suffix(chosen[0].path)} files", others + pictures, notify)
     return chosen
 
@@ -84,7 +97,7 @@ def _less_caches(files: list[SourceFile]) -> list[SourceFile]:
 def _pictures_win(
     pictures: list[SourceFile],
     others: list[SourceFile],
-    rank: int,
+    rank: Rank,
     settings: SourceSettings,
     known: Collection[str],
 ) -> bool:
@@ -93,13 +106,13 @@ def _pictures_win(
     if settings.image_columns:
         folders = {part.casefold() for file in pictures for part in file.path.split("/")[:-1]}
         return all(column.casefold() in folders for column in settings.image_columns)
-    if rank > 1 or any(file.path in known for file in pictures):
+    if rank > Rank.BINARY_TABLE or any(file.path in known for file in pictures):
         return True
     weight, other_weight = (sum(file.size for file in group) for group in (pictures, others))
     # A few pictures beside the data are its illustrations.
     if len(pictures) <= max(FEW_PICTURES, len(others)) or weight * 100 < other_weight:
         return False
-    if rank == 1 or weight > other_weight:
+    if rank is Rank.BINARY_TABLE or weight > other_weight:
         return True
     raise SourceError(
         f"{settings.location} holds {len(pictures):,} pictures and also "

@@ -142,7 +142,7 @@ def test_the_source_and_the_store_are_never_overwritten(endpoint):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("--format jsnl --to x", "Choose 'txt', 'jsonl'"),
+        ("--format jsnl --to x", "Choose 'txt', 'kohya'"),
         ("--to out", "Give --format"),
         ("--format txt", "--to"),
         ("--format jsonl --to photos", "Give a file's name"),

@@ -61,7 +61,7 @@ def test_a_file_that_cannot_be_edited_whole_is_kept_first(present, changes):
 
 
 @settings(max_examples=40)
-@example("Wait\x85", None, 1e20)
+@example("Wait\x85", {"\xa0": 1}, 1e20)
 @given(st.text(), JSON, JSON)
 def test_whatever_is_written_in_reads_back(text, first, second):
     data = BY_HAND.encode()

@@ -9,7 +9,7 @@ from caption_assets.errors import RowError
 from caption_assets.settings.source import SourceSettings
 from caption_assets.sources.base import Shard, Stored
 from caption_assets.sources.formats import Context, SourceFile
-from caption_assets.sources.tables import TABLE_FORMATS
+from caption_assets.sources.kinds import format_of
 
 
 class Table:
@@ -21,7 +21,7 @@ class Table:
         self.blobs = {}
         self.file = SourceFile(self.path.name, self.path.stat().st_size, "1")
         self.context = Context(self, SourceSettings(location=str(path), **settings), self)
-        self.format = next(f for f in TABLE_FORMATS if self.path.name.lower().endswith(f.suffixes))
+        self.format = format_of(self.path.name)
         self.survey = self.format.survey(self.context, self.file, True)
 
     def reader(self):

@@ -34,4 +34,10 @@ def _no_split(stem: str) -> str:
     return re.sub(r"(?<![^/])__", "x__", _SPLIT.sub(r"\1s", folder + slash)) + name
 
 
-FORMAT = Format(write=write, folder="imagefolder", one_caption=True, claims=("train/metadata.*",))
+FORMAT = Format(
+    write=write,
+    folder="imagefolder",
+    always_pictures=True,
+    one_caption=True,
+    claims=("train/metadata.*",),
+)

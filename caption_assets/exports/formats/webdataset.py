@@ -51,6 +51,7 @@ FORMAT = Format(
     write=write,
     folder="webdataset",
     takes=("shard_rows",),
+    always_pictures=True,
     one_caption=True,
     claims=("shard-[0-9][0-9][0-9][0-9][0-9][0-9].tar",),
 )
