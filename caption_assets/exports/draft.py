@@ -12,7 +12,7 @@ from filelock import FileLock
 from caption_assets.digests import digest
 from caption_assets.errors import CaptionAssetsError, StoreError, UsageError
 from caption_assets.exports.guard import Guard
-from caption_assets.exports.ledger import Ledger, Written, file_hash
+from caption_assets.exports.ledger import Ledger, Written, bytes_hash, file_hash
 from caption_assets.exports.naming import nearest_folder
 from caption_assets.exports.rows import Rows
 from caption_assets.host import cache_folder
@@ -35,21 +35,22 @@ class Draft:
         self._rows = rows
         self._guard = Guard(rows.revision)
         self._db = sqlite3.connect("")
-        self._db.execute("CREATE TABLE files (name UNIQUE, may_replace, hash, step)")
+        self._db.execute("CREATE TABLE files (name UNIQUE, spare, hash, step)")
 
     def close(self) -> None:
         self._db.close()
 
-    def path(self, name: str, *, may_replace: bool = False) -> Path:
-        """Where to write the file. `may_replace` vouches that nothing in the present one is lost.
+    def path(self, name: str, *, replaces: bytes | None = None) -> Path:
+        """Where to write the file. Nothing is lost with a present one that still holds `replaces`.
 
         Files are put in place last first, so an index that is begun first appears last.
         """
         if PurePath(name).anchor or ".." in PurePath(name).parts:
             raise CaptionAssetsError(f"The name {name} leads outside {self.folder}. Rename it.")
+        spare = None if replaces is None else bytes_hash(replaces)
         try:
             added = self._db.execute(
-                "INSERT INTO files VALUES (?, ?, '', 'write')", (os.fsencode(name), may_replace)
+                "INSERT INTO files VALUES (?, ?, '', 'write')", (os.fsencode(name), spare)
             )
         except sqlite3.IntegrityError:
             raise CaptionAssetsError(f"Two rows want the file {name}. Rename one.") from None
@@ -59,7 +60,7 @@ class Draft:
     def drop(self, name: str) -> None:
         """Remove the file if it is ours and unchanged, and this export does not write it."""
         self._db.execute(
-            "INSERT OR IGNORE INTO files VALUES (?, 0, '', 'drop')", [os.fsencode(name)]
+            "INSERT OR IGNORE INTO files VALUES (?, NULL, '', 'drop')", [os.fsencode(name)]
         )
 
     def drop_earlier(self, dataset: str | None = None) -> None:
@@ -76,7 +77,7 @@ class Draft:
         for pattern in claims:
             for path in self.folder.glob(pattern):
                 self._db.execute(
-                    """INSERT INTO files VALUES (?, 0, '', 'clear')
+                    """INSERT INTO files VALUES (?, NULL, '', 'clear')
                        ON CONFLICT DO UPDATE SET step = 'clear' WHERE step = 'drop'""",
                     [os.fsencode(path.relative_to(self.folder).as_posix())],
                 )
@@ -95,12 +96,12 @@ class Draft:
 
     def _decide(self) -> None:
         revision, settings = self._rows.revision, self._rows.settings
-        planned = "SELECT rowid, name, may_replace, step FROM files ORDER BY rowid"
-        for number, raw, may_replace, step in self._db.execute(planned):
+        planned = "SELECT rowid, name, spare, step FROM files ORDER BY rowid"
+        for number, raw, spare, step in self._db.execute(planned):
             name, hash = os.fsdecode(raw), ""
             if step == "write":
                 hash = _settled_hash(self.scratch / str(number))
-                step = self._step_to_write(name, hash, may_replace or settings.overwrite)
+                step = self._step_to_write(name, hash, spare)
             else:
                 step = self._step_to_remove(name, in_the_way=step == "clear")
             self._db.execute(
@@ -113,7 +114,7 @@ class Draft:
                     Written(name, hash, revision.name, settings.prefix, settings.suffix)
                 )
 
-    def _step_to_write(self, name: str, hash: str, may_replace: bool) -> str:
+    def _step_to_write(self, name: str, hash: str, spare: str | None) -> str:
         path = self.folder / name
         if not path.exists():
             self._guard.check(path)
@@ -128,7 +129,8 @@ class Draft:
         self._guard.check(path, ours=ours)
         self._spare_other_datasets(name, present)
         is_blank = not path.stat().st_size and not self.ledger.about(name)
-        return "write" if ours or may_replace or is_blank else "keep"
+        loses_nothing = ours or is_blank or present == spare
+        return "write" if loses_nothing or self._rows.settings.overwrite else "keep"
 
     def _step_to_remove(self, name: str, *, in_the_way: bool) -> str:
         path = self.folder / name

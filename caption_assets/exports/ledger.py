@@ -87,6 +87,10 @@ class Ledger:
         return False
 
 
+def bytes_hash(data: bytes) -> str:
+    return xxhash.xxh3_128_hexdigest(data)
+
+
 def file_hash(path: Path) -> str:
     hash = xxhash.xxh3_128()
     with path.open("rb", buffering=0) as file:

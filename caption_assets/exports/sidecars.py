@@ -1,13 +1,16 @@
 """A caption in a file beside each picture: writing them, and finding those a person has changed."""
 
+import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
 from caption_assets.errors import UsageError
 from caption_assets.exports.base import Export, Format
-from caption_assets.exports.ledger import Ledger, Written, file_hash
+from caption_assets.exports.draft import Draft
+from caption_assets.exports.ledger import Ledger, Written, bytes_hash
 from caption_assets.exports.naming import Names, is_loose
 from caption_assets.exports.rows import Item
 from caption_assets.exports.shaping import one_line, without_affixes
@@ -21,21 +24,42 @@ from caption_assets.store.sidecars import WrittenSidecars
 _LEDGER = "sidecars"
 
 
+class _Sidecar(NamedTuple):
+    """A file that is there already, read once."""
+
+    data: bytes
+
+    @classmethod
+    def at(cls, path: Path) -> "_Sidecar":
+        with path.open("rb") as file:
+            return cls(file.read(min(os.fstat(file.fileno()).st_size, MAX_BYTES + 1)))
+
+    @property
+    def text(self) -> str:
+        """As a prompt would get it."""
+        return decode(self.data[:MAX_BYTES])[0]
+
+    def caption(self, written: Iterable[Written]) -> str:
+        """Less the prefix and suffix of those exports. Raises ValueError if it holds none."""
+        text, flags = decode(self.data)
+        if len(self.data) > MAX_BYTES:
+            raise ValueError(f"it is over {MAX_BYTES >> 20} MiB")
+        if flags:
+            raise ValueError("it is not UTF-8; save it as UTF-8")
+        bare = (without_affixes(text, one.prefix, one.suffix) for one in written)
+        if not (text := min(bare, key=len, default=text).strip()):
+            raise ValueError("it holds no caption")
+        return text
+
+
 def sidecar_format(
     extension: str, inspect: Callable[[Export, Item], None] = lambda *_: None
 ) -> Format:
     def write(export: Export) -> None:
         ending = _ending(export.rows.settings.extension or extension)
-        written = export.draft.sidecars
         for item, stem in _stems(export, ending):
             inspect(export, item)
-            name, record = stem + ending, item.entry.record
-            if (present := _present(export.target / name)) != item.line:
-                written.add(item.line, content_hash(record.pictures), record.key, present)
-            taken_in = _is_in_the_store(export, name, item.entry) or _moved_here(
-                export.draft.ledger, written, name, item.entry, present
-            )
-            export.draft.path(name, may_replace=taken_in).write_bytes(item.line.encode())
+            _write_one(export, item, stem + ending)
 
     return Format(
         write=write, folder=_LEDGER, takes=("extension", "pictures"), one_caption=True, whole=False
@@ -56,24 +80,54 @@ def changed_by_hand(
     folder, ending = Path(folder).expanduser().absolute(), _ending(extension)
     spellings = [Names(revision, folder, portable=portable) for portable in (False, True)]
     with closing(Ledger(revision.dataset.store, _LEDGER, folder)) as ledger:
-        affixes = {(w.prefix, w.suffix) for w in ledger if w.dataset == revision.name}
+        styles = {(w.prefix, w.suffix): w for w in ledger if w.dataset == revision.name}
         for entry in entries(revision):
             candidates = (spelling.stem(entry) + ending for spelling in spellings)
             name = next((name for name in candidates if (folder / name).is_file()), None)
             if name is None:
                 continue
             try:
-                if ledger.holds(name, file_hash(folder / name)):
+                present, written = _Sidecar.at(folder / name), ledger.about(name)
+                if _is_ours(present, written, revision.dataset.sidecars, entry):
                     continue
-                present = _present(folder / name)
-                if _moved_here(ledger, revision.dataset.sidecars, name, entry, present):
-                    continue
-                text = _text(folder / name, _affixes(ledger.about(name)) or affixes)
+                text = present.caption(written or styles.values())
             except (OSError, ValueError) as error:
                 notify(f"Passed over {folder / name}: {getattr(error, 'strerror', None) or error}.")
                 continue
-            if one_line(text) not in map(one_line, entry.captions):
+            if not _is_a_caption_of(entry, text):
                 yield entry, text
+
+
+def _write_one(export: Export, item: Item, name: str) -> None:
+    draft, entry = export.draft, item.entry
+    present = _if_readable(export.target / name)
+    if (before := present.text if present else None) != item.line:
+        draft.sidecars.add(item.line, content_hash(entry.record.pictures), item.key, before)
+    spare = present.data if present and _loses_nothing(draft, name, present, entry) else None
+    draft.path(name, replaces=spare).write_bytes(item.line.encode())
+
+
+def _loses_nothing(draft: Draft, name: str, present: _Sidecar, entry: Entry) -> bool:
+    """Whether it is ours, or `edit` has taken it in, or it was only saved again."""
+    written = draft.ledger.about(name)
+    try:
+        is_ours = _is_ours(present, written, draft.sidecars, entry)
+        return is_ours or _is_a_caption_of(entry, present.caption(written))
+    except ValueError:
+        return False
+
+
+def _is_ours(
+    present: _Sidecar, written: list[Written], by_text: WrittenSidecars, entry: Entry
+) -> bool:
+    """Under a name that we never wrote, it may have been renamed along with its picture."""
+    if written:
+        return bytes_hash(present.data) in (one.hash for one in written)
+    return by_text.was_written_for(content_hash(entry.record.pictures), present.text)
+
+
+def _is_a_caption_of(entry: Entry, text: str) -> bool:
+    return one_line(text) in map(one_line, entry.captions)
 
 
 def _stems(export: Export, ending: str) -> Iterator[tuple[Item, str]]:
@@ -100,57 +154,19 @@ def _stems(export: Export, ending: str) -> Iterator[tuple[Item, str]]:
 
 def _drop_if_stale(export: Export, name: str, entry: Entry) -> None:
     """A row with no caption must not keep the one we wrote for another picture of its name."""
-    path = export.target / name
-    text = _present(path)
-    if not text or export.draft.sidecars.was_written_for(content_hash(entry.record.pictures), text):
-        return
-    if export.draft.ledger.holds(name, file_hash(path)):
-        export.draft.drop(name)
+    draft, picture = export.draft, content_hash(entry.record.pictures)
+    present = _if_readable(export.target / name)
+    is_ours = present and draft.ledger.holds(name, bytes_hash(present.data))
+    if present and is_ours and not draft.sidecars.was_written_for(picture, present.text):
+        draft.drop(name)
         export.rows.notes.add("Removed, as it described an earlier picture of that name", name)
 
 
-def _present(path: Path) -> str | None:
-    """The file's text, as a prompt would get it."""
+def _if_readable(path: Path) -> _Sidecar | None:
     try:
-        with path.open("rb") as file:
-            return decode(file.read(MAX_BYTES))[0]
+        return _Sidecar.at(path)
     except OSError:
         return None
-
-
-def _moved_here(
-    ledger: Ledger, written: WrittenSidecars, name: str, entry: Entry, text: str | None
-) -> bool:
-    """Whether it is a sidecar of ours that was renamed along with its picture."""
-    if not text or ledger.about(name):
-        return False
-    return written.was_written_for(content_hash(entry.record.pictures), text)
-
-
-def _is_in_the_store(export: Export, name: str, entry: Entry) -> bool:
-    """Replacing a sidecar loses nothing once `edit` has taken it in, or if it was only resaved."""
-    try:
-        text = _text(export.target / name, _affixes(export.draft.ledger.about(name)))
-    except (OSError, ValueError):
-        return False
-    return one_line(text) in map(one_line, entry.captions)
-
-
-def _affixes(written: list[Written]) -> set[tuple[str, str]]:
-    return {(one.prefix, one.suffix) for one in written}
-
-
-def _text(path: Path, affixes: set[tuple[str, str]]) -> str:
-    if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"it is over {MAX_BYTES >> 20} MiB")
-    try:
-        text = path.read_text("utf-8-sig").strip()
-    except UnicodeDecodeError:
-        raise ValueError("it is not UTF-8; save it as UTF-8") from None
-    text = min((without_affixes(text, *pair) for pair in affixes), key=len, default=text).strip()
-    if not text:
-        raise ValueError("it holds no caption")
-    return text
 
 
 def _ending(extension: str) -> str:

@@ -28,7 +28,7 @@ def write(export: Export) -> None:
         assert shard.index
         listed = samples.unpack(revision.dataset.blobs.get(shard.index))
         name = re.sub(r"(?i)\.tar$", "", shard.path) + ".json"
-        index = _existing(export, name) or _new_index(shard, listed)
+        index, data = _existing(export, name) or (_new_index(shard, listed), None)
         files = {posixpath.normpath(path): entry for path, entry in index["files"].items()}
         others = {path for path, entry in files.items() if entry.get("captions")}
         for item in items:
@@ -40,17 +40,18 @@ def write(export: Export) -> None:
                     others.discard(path)
                 files[path]["captions"] = item.captions
         # An index that holds nobody else's captions only gains by being replaced.
-        export.draft.path(name, may_replace=not others).write_text(json.dumps(index), "ascii")
+        written = export.draft.path(name, replaces=None if others else data)
+        written.write_text(json.dumps(index), "ascii")
 
 
-def _existing(export: Export, name: str) -> dict[str, Any] | None:
-    """The index in the target, or else the one beside the tar."""
+def _existing(export: Export, name: str) -> tuple[dict[str, Any], bytes] | None:
+    """The index in the target, or else the one beside the tar, and its bytes."""
     for root in (str(export.target), export.rows.revision.manifest.listing.root):
         if data := open_tree(root).fetch(name, _MOST_BYTES):
             try:
                 index: dict[str, Any] = json.loads(data)
                 if all(isinstance(entry, dict) for entry in index["files"].values()):
-                    return index
+                    return index, data
             except (ValueError, LookupError, TypeError, AttributeError):
                 pass
             if root == str(export.target):
