@@ -3,15 +3,11 @@
 import difflib
 import glob
 import re
-import socket
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from msgspec.structs import replace
 
 from caption_assets.errors import UsageError
 from caption_assets.review.selection import Query, Sheet, entry_at, plain_key, sheets
@@ -22,6 +18,8 @@ from caption_assets.store.edits import (
     captioned_by_hand,
     failed_by_model,
     load_edits,
+    next_generation,
+    reopened,
     save_edits,
 )
 from caption_assets.store.entries import Entry
@@ -150,25 +148,9 @@ def reconcile_sheet(results: Results, sheet: Sheet) -> None:
         if entry.edit is None:
             records.append(reopened(entry.record, WITHDRAWN))
         elif failed_by_model(entry.record):
-            records.append(_next_generation(captioned_by_hand(entry.record)))
+            records.append(next_generation(captioned_by_hand(entry.record)))
     if records:
         results.commit(records)
-
-
-def reopened(record: Record, reason: str, **changes: Any) -> Record:
-    """The record that makes this one's row missing."""
-    missing = {"status": "retryable", "reason": reason, "detail": None, "attempts": 0, "flags": ()}
-    return _next_generation(replace(record, **missing | changes))
-
-
-def _next_generation(record: Record) -> Record:
-    return replace(
-        record,
-        generation=record.generation + 1,
-        time=datetime.now(UTC),
-        host=socket.gethostname(),
-        run_id="review",
-    )
 
 
 def _stored_chunks(results: Results, size: int) -> Iterator[Chunk]:

@@ -5,10 +5,9 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from caption_assets.engines import engine_kind
-from caption_assets.review.edits import reopened
 from caption_assets.review.selection import Query, sheets
 from caption_assets.store.accounting import account, missing_rows
-from caption_assets.store.edits import load_edits
+from caption_assets.store.edits import load_edits, reopened
 from caption_assets.store.entries import Entry
 from caption_assets.store.reuse import ReuseIndex
 from caption_assets.store.revision import Revision

@@ -1,11 +1,14 @@
 """People's corrections, by what the row shows. They stand outside every recipe and revision."""
 
 import re
+import socket
 import threading
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from caption_assets.errors import StoreError
 from caption_assets.store.records import Record
@@ -68,12 +71,28 @@ def failed_by_model(record: Record) -> bool:
 
 def captioned_by_hand(failed: Record) -> Record:
     """It keeps the failed output, so that the failure is not paid for again."""
-    return msgspec.structs.replace(
+    return replace(
         failed,
         status="captioned",
         reason=None,
         detail=f"{failed.reason}: {failed.detail}",
         flags=tuple(sorted({*failed.flags, BY_HAND})),
+    )
+
+
+def reopened(record: Record, reason: str, **changes: Any) -> Record:
+    """The record that makes this one's row missing."""
+    missing = {"status": "retryable", "reason": reason, "detail": None, "attempts": 0, "flags": ()}
+    return next_generation(replace(record, **missing | changes))
+
+
+def next_generation(record: Record) -> Record:
+    return replace(
+        record,
+        generation=record.generation + 1,
+        time=datetime.now(UTC),
+        host=socket.gethostname(),
+        run_id="review",
     )
 
 

@@ -1,6 +1,7 @@
 """The sidecars that exports have written, so that ours are never taken for a person's.
 
-They are known by their text, since people rename and copy them along with their pictures.
+They are known by their text, and for good, since people rename and copy them along with their
+pictures. Whether a file may be replaced is another question, which a target's ledger answers.
 """
 
 import gzip
@@ -68,10 +69,10 @@ class WrittenSidecars:
             seen.add(text)
             own = [note for note in notes if note.key == key] or notes
             # Of several that it has replaced, the one that is not ours came first.
-            text = min((note.replaced for note in own), key=self._is_ours)
-        return None if self._is_ours(text) else text
+            text = min((note.replaced for note in own), key=self.is_ours)
+        return None if self.is_ours(text) else text
 
-    def _is_ours(self, text: str | None) -> bool:
+    def is_ours(self, text: str | None) -> bool:
         return text is not None and _hash(text) in self._notes
 
     @cached_property

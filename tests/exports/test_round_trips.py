@@ -31,6 +31,25 @@ def test_a_prompt_never_gets_our_own_caption_in_place_of_the_alt_text(endpoint):
     assert sorted(r.prompt for r in endpoint.requests) == ["Shorten: ", "Shorten: alt text"]
 
 
+def test_editing_a_sidecar_costs_only_the_prompts_that_read_it(endpoint):
+    folder = write_folder(Path("photos"), range(5))
+    for number in range(3):
+        (folder / f"{number:05}.txt").write_text("old")
+    captioned(folder, endpoint, prompts=["Plain.", "Improve: {column:txt}"])
+    export()
+    endpoint.reset()
+    (folder / "00000.txt").write_text("new")
+    (folder / "00001.txt").write_bytes("old\r\n".encode("utf-8-sig"))
+    (folder / "00002.txt").unlink()
+    (folder / "00003.txt").write_text("over ours")
+
+    assert tally(added(folder, endpoint)).retryable == {"sidecar_changed": 2}
+    assert captioned_numbers(captioned(folder, endpoint)) == list(range(5))
+    assert sorted(r.prompt for r in endpoint.requests) == ["Improve: new", "Improve: over ours"]
+    export("--overwrite")
+    assert not tally(added(folder, endpoint)).missing
+
+
 def test_only_a_persons_sidecar_skips_a_row_and_only_while_it_is_there(endpoint):
     folder = write_folder(Path("photos"), range(3))
     (folder / "00001.txt").write_text("by hand")
