@@ -8,16 +8,15 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import closing
 from itertools import groupby, islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from caption_assets.captioning.pictures import Darkroom
 from caption_assets.errors import RowError
-from caption_assets.sources.base import Link, Picture, Row, ShardReader, Stored
+from caption_assets.sources.base import Link, Picture, Row, Stored
 from caption_assets.sources.trees.base import FileChanged
+from caption_assets.store.cursor import Cursor
 from caption_assets.store.entries import Entry
 from caption_assets.store.revision import Revision
-
-if TYPE_CHECKING:
-    from caption_assets.sources.web import Downloader
 
 _READ_ROWS = 1000
 _AHEAD_BYTES = 64 << 20
@@ -43,8 +42,8 @@ def originals(
     """
     ahead: deque[tuple[Future[Original], int]] = deque()
     held = 0
-    with closing(_Fetcher(revision, notify)) as fetcher, closing(_Rows(revision)) as rows:
-        for entry, row in rows.of(wanted):
+    with closing(_Fetcher(revision, notify)) as fetcher, closing(Cursor(revision)) as cursor:
+        for entry, row in _with_rows(wanted, cursor):
             size = sum(picture.bytes for picture in entry.record.pictures) or _UNKNOWN_BYTES
             ahead.append((fetcher.submit(entry, row), size))
             held += size
@@ -56,39 +55,25 @@ def originals(
             yield ahead.popleft()[0].result()
 
 
-class _Rows:
-    """Finds entries' rows in the source, keeping one shard open."""
+async def picture_bytes(picture: Picture, darkroom: Darkroom) -> bytes:
+    if isinstance(picture, Stored):
+        return await asyncio.to_thread(picture.load)
+    return await darkroom.download(picture.url) if isinstance(picture, Link) else picture
 
-    def __init__(self, revision: Revision) -> None:
-        self._revision = revision
-        self._reader: ShardReader | None = None
-        self._position = ("", -1)
 
-    def of(self, wanted: Iterable[Entry]) -> Iterator[tuple[Entry, Row]]:
-        for batch in _ascending(wanted):
-            done = 0
-            try:
-                for entry, row in zip(batch, self._read(batch), strict=True):
-                    done += 1
-                    yield entry, row
-            except FileChanged as error:
-                self.close()
-                problem = RowError("source_changed", str(error))
-                for entry in batch[done:]:
-                    yield entry, Row(entry.record.row, entry.record.key, problem=problem)
-
-    def _read(self, batch: list[Entry]) -> Iterator[Row]:
-        shard, rows = batch[0].chunk.shard, [entry.record.row for entry in batch]
-        if self._reader is None or self._position[0] != shard.id or self._position[1] >= rows[0]:
-            self.close()
-            self._reader = self._revision.open(shard)
-        self._position = (shard.id, rows[-1])
-        return self._reader.read(rows)
-
-    def close(self) -> None:
-        if self._reader:
-            self._reader.close()
-        self._reader = None
+def _with_rows(wanted: Iterable[Entry], cursor: Cursor) -> Iterator[tuple[Entry, Row]]:
+    for batch in _ascending(wanted):
+        done = 0
+        try:
+            rows = cursor.read(batch[0].chunk.shard, [entry.record.row for entry in batch])
+            for entry, row in zip(batch, rows, strict=True):
+                done += 1
+                yield entry, row
+        except FileChanged as error:
+            cursor.close()
+            problem = RowError("source_changed", str(error))
+            for entry in batch[done:]:
+                yield entry, Row(entry.record.row, entry.record.key, problem=problem)
 
 
 def _ascending(wanted: Iterable[Entry]) -> Iterator[list[Entry]]:
@@ -106,9 +91,7 @@ class _Fetcher:
     """An event loop in a thread of its own, so that callers need none."""
 
     def __init__(self, revision: Revision, notify: Callable[[str], None]) -> None:
-        self._settings = revision.settings.download
-        self._notify = notify
-        self._downloader: Downloader | None = None
+        self._darkroom = Darkroom(revision.settings, notify)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
@@ -120,24 +103,13 @@ class _Fetcher:
         if row.problem:
             return Original(entry, [], row.problem)
         try:
-            pictures = [await self._fetch(picture) for picture in row.pictures]
+            pictures = [await picture_bytes(picture, self._darkroom) for picture in row.pictures]
         except RowError as error:
             return Original(entry, [], error)
         recorded = [picture.sha256 for picture in entry.record.pictures]
         if recorded and recorded != [hashlib.sha256(data).hexdigest() for data in pictures]:
             return Original(entry, [], RowError("picture_changed", "since it was captioned"))
         return Original(entry, pictures)
-
-    async def _fetch(self, picture: Picture) -> bytes:
-        if isinstance(picture, Stored):
-            return await asyncio.to_thread(picture.load)
-        if not isinstance(picture, Link):
-            return picture
-        if self._downloader is None:
-            from caption_assets.sources import web
-
-            self._downloader = web.Downloader(self._settings, self._notify)
-        return await self._downloader.fetch(picture.url)
 
     def close(self) -> None:
         asyncio.run_coroutine_threadsafe(self._finish(), self._loop).result()
@@ -150,6 +122,5 @@ class _Fetcher:
         for task in unwanted:
             task.cancel()
         await asyncio.gather(*unwanted, return_exceptions=True)
-        if self._downloader:
-            await self._downloader.close()
+        await self._darkroom.close()
         await self._loop.shutdown_default_executor()

@@ -12,24 +12,9 @@ from caption_assets.engines import served_model
 from caption_assets.host import cache_folder
 from caption_assets.intake.configure import Values
 from caption_assets.intake.sync import draft
-from caption_assets.store.blobs import StoredBlobs
 from caption_assets.store.datasets import Dataset
 from caption_assets.store.revision import Revision
-from caption_assets.store.storage import LocalStorage, Storage
-
-
-class _BlobsOnTop(StoredBlobs):
-    def __init__(self, storage: Storage, below: StoredBlobs) -> None:
-        super().__init__(storage)
-        self._below = below
-        self._own: set[str] = set()
-
-    def put(self, data: bytes) -> str:
-        self._own.add(name := super().put(data))
-        return name
-
-    def get(self, name: str) -> bytes:
-        return super().get(name) if name in self._own else self._below.get(name)
+from caption_assets.store.storage import LocalStorage
 
 
 @contextmanager
@@ -40,7 +25,7 @@ def scratch_revision(
     with tempfile.TemporaryDirectory(prefix="caption-assets-") as folder:
         double = Dataset(real.store, real.name)
         double.storage = LocalStorage(folder)
-        double.blobs = _BlobsOnTop(double.storage.child("blobs"), real.blobs)
+        double.blobs.keep_in_memory()
         if latest := real.latest_manifest():
             counted = tuple(Revision(real, latest).shards)
             latest = replace(latest, listing=replace(latest.listing, shards=counted))

@@ -14,11 +14,12 @@ from caption_assets.captioning.rows import NEXT_STAGE, Job, RowCaptioner
 from caption_assets.captioning.window import Window
 from caption_assets.engines import Notify, engine_identity
 from caption_assets.errors import RowError
+from caption_assets.exports.originals import picture_bytes
 from caption_assets.intake.configure import Values
 from caption_assets.recipe.plan import Stage
 from caption_assets.review.sampling import Sample, sample
 from caption_assets.review.scratch import scratch_revision, with_recipe
-from caption_assets.sources.base import Link, Picture, Row, Stored
+from caption_assets.sources.base import Row
 from caption_assets.store.datasets import Dataset
 from caption_assets.store.records import Record
 from caption_assets.store.reuse import ReuseIndex
@@ -82,14 +83,9 @@ class _Bench:
 
     async def _fetch_row(self, row: Row) -> None:
         try:
-            row.pictures = [await self._fetch(picture) for picture in row.pictures]
+            row.pictures = [await picture_bytes(one, self._darkroom) for one in row.pictures]
         except RowError as error:
             row.pictures, row.problem = [], error
-
-    async def _fetch(self, picture: Picture) -> bytes:
-        if isinstance(picture, Stored):
-            return await asyncio.to_thread(picture.load)
-        return await self._darkroom.download(picture.url) if isinstance(picture, Link) else picture
 
     async def _try(self, revision: Revision) -> Outcome:
         outcome = Outcome(revision.recipe.stages)
