@@ -4,6 +4,7 @@ import dagster as dg
 
 from caption_assets.digests import digest
 from caption_assets.errors import CaptionAssetsError, Incomplete, UsageError
+from caption_assets.orchestration.launchers import NO_GPU_TAGS
 from caption_assets.orchestration.names import DATASET_TAG, UNATTENDED_TAG, escaped, identifier
 from caption_assets.orchestration.reports import asset_key
 from caption_assets.orchestration.runs import fail_dead_runs, is_busy
@@ -28,7 +29,7 @@ def export_defs(revision: Revision) -> dg.Definitions:
         [export_key(dataset, name) for name in names],
         description="Writes the dataset's exports. It starts no engine, and needs no GPU.",
         executor_def=dg.in_process_executor,
-        tags={DATASET_TAG: dataset.name},
+        tags={DATASET_TAG: dataset.name} | NO_GPU_TAGS,
     )
     interval = min(settings.get("watch", {}).get("seconds") or _INTERVAL_SECONDS, _INTERVAL_SECONDS)
 

@@ -16,6 +16,7 @@ from caption_assets.sources.base import Link, Picture, Row
 from caption_assets.sources.formats import Context, SourceFile
 from caption_assets.sources.tables.columns import URL, Choice, Role, filled
 
+MAX_PICTURES = 64
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/|[A-Za-z][\w+.-]*://")
 
@@ -60,6 +61,8 @@ class RowMaker:
         for name, role in self._choice.pictures.items():
             cell = cells.get(name)
             values = cell if isinstance(cell, list) and cell else [cell]
+            if len(pictures) + len(values) > MAX_PICTURES:
+                raise RowError("too_many_pictures", f"the limit is {MAX_PICTURES} in one row")
             pictures += [self._picture(name, role, value) for value in values]
         if self._choice.sha256 and len(pictures) == 1 and isinstance(pictures[0], Link):
             digest = str(cells.get(self._choice.sha256)).strip().lower()
