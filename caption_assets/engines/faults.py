@@ -1,13 +1,12 @@
 """What a failed request says about whose fault it is."""
 
 import re
-import time
 from collections.abc import Mapping
-from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 from caption_assets.engines import limits
 from caption_assets.engines.chat import dig
+from caption_assets.sources.web.replies import retry_after
 
 
 class Fault(Exception):
@@ -148,7 +147,9 @@ def fault_in(status: int, headers: Mapping[str, str], body: Any, said: str) -> F
         status = code  # Gateways pass on their provider's error inside a 200.
     clues = f"{said} {code} {kind} {param}"
     told = f"(HTTP {status}: {said})" if said else f"(HTTP {status})"
-    wait = _retry_after(headers) or _retry_in(explanation(body))
+    wait = retry_after(headers.get("Retry-After"), headers.get("Date")) or _retry_in(
+        explanation(body)
+    )
 
     # With Retry-After, OpenRouter's 402 is a limit on the cost of the requests in flight.
     if (status == 402 and not wait) or (status != 402 and _NO_CREDIT.search(clues)):
@@ -191,17 +192,6 @@ def _refusal(status: int, clues: str, param: Any, told: str) -> Fault:
     if _PICTURE.search(clues):
         return Rejected(f"could not use the picture {told}", "picture_rejected")
     return Rejected(f"rejected the request {told}", Rejected.UNEXPLAINED)
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    value = headers.get("Retry-After", "").strip()
-    if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", value):
-        return float(value)
-    try:
-        date = parsedate_tz(value)
-        return max(mktime_tz(date) - time.time(), 0) if date else None
-    except (ValueError, OverflowError):
-        return None
 
 
 def _retry_in(said: str) -> float | None:

@@ -9,13 +9,13 @@ _TAIL_BYTES = 256 * 1024
 _ERROR = re.compile(r"\b(?:\w*(?:Error|Exception):|error:|Value error,|Please pass the) \S.*")
 _ECHO = re.compile(r"See root cause above|see stack trace for root cause", re.IGNORECASE)
 
-_MEMORY = {
-    "vllm": "The model does not fit. Choose a smaller or quantized --model, lower "
-    "engine.vllm.max_model_len, or raise engine.vllm.tensor_parallel_size.",
-    "cpu": "The model does not fit in memory. Choose a smaller --model.",
-}
+_MEMORY = "The model does not fit in memory. Choose a smaller --model."
+_VLLM_MEMORY = (
+    "The model does not fit. Choose a smaller or quantized --model, lower "
+    "engine.vllm.max_model_len, or raise engine.vllm.tensor_parallel_size."
+)
 # The first that matches wins: a failed download also says that files were not found.
-_REMEDIES: list[tuple[str, str | dict[str, str]]] = [
+_REMEDIES = [
     (
         r"Free memory on device",
         "Another program is using that GPU. Stop it, leave the card out of CUDA_VISIBLE_DEVICES, "
@@ -83,12 +83,13 @@ def explain(kind: str, log: Path, offset: int, status: int | None) -> str:
     errors = [
         found[0] for line in lines if (found := _ERROR.search(line)) and not _ECHO.search(line)
     ]
+    memory = _VLLM_MEMORY if kind == "vllm" else _MEMORY
     for pattern, remedy in _REMEDIES:
         for error in reversed(errors):
             if re.search(pattern, error, re.IGNORECASE):
-                return f"{_short(error)}\n{remedy if isinstance(remedy, str) else remedy[kind]}"
+                return f"{_short(error)}\n{memory if remedy is _MEMORY else remedy}"
     if status == -9:
-        return f"The system killed it, most likely for lack of memory.\n{_MEMORY[kind]}"
+        return f"The system killed it, most likely for lack of memory.\n{memory}"
     last = (errors or lines or ["It wrote nothing."])[-1]
     return f"{_short(last)}\nIt ended with status {status}."
 

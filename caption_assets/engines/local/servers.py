@@ -15,11 +15,11 @@ from caption_assets.engines.local import models
 from caption_assets.engines.local.address import Address
 from caption_assets.engines.local.devices import gpus
 from caption_assets.engines.local.ledger import Entry, Ledger
-from caption_assets.engines.local.plans import Kind, Plan, plan_servers
+from caption_assets.engines.local.plans import Plan, plan_servers
 from caption_assets.engines.local.processes import detach
 from caption_assets.errors import JobError
 from caption_assets.host import Process
-from caption_assets.settings.engine import EngineSettings
+from caption_assets.settings.engine import EngineSettings, LocalKind
 from caption_assets.settings.stages import StageSettings
 
 POLL_SECONDS = 0.1
@@ -46,7 +46,7 @@ class LocalServers:
 
     def __init__(
         self,
-        kind: Kind,
+        kind: LocalKind,
         stage: StageSettings,
         settings: EngineSettings,
         *,
@@ -179,7 +179,8 @@ class LocalServers:
                 "The cpu engine is a slow fallback for small models. For better captions, use an "
                 "NVIDIA GPU or --endpoint."
             )
-        elif spare := len(gpus()) % self._settings.vllm.tensor_parallel_size:
+        size = self._settings.vllm.tensor_parallel_size
+        if self._kind == "vllm" and (spare := len(gpus()) % size):
             self._notify(f"{spare} GPU(s) stay idle: too few for another tensor-parallel group.")
 
     async def _await_ready(self, plans: list[Plan]) -> list[Address]:

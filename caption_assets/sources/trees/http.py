@@ -5,7 +5,6 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from email.utils import mktime_tz, parsedate_tz
 from typing import IO, BinaryIO, TypeVar
 
 import httpx2
@@ -44,11 +43,10 @@ def patiently(call: Callable[[], T]) -> T:
 
 
 def _asked_to_wait(response: httpx2.Response) -> float:
-    value = response.headers.get("Retry-After", "").strip()
-    if value.isdecimal():
-        return int(value)
-    if date := parsedate_tz(value):
-        return mktime_tz(date) - time.time()
+    from caption_assets.sources.web.replies import retry_after  # Its package loads aiohttp.
+
+    if seconds := retry_after(response.headers.get("Retry-After"), response.headers.get("Date")):
+        return seconds
     # The Hub's own header reads: "api";r=0;t=55
     spent = re.search(r";\s*r=0\s*;\s*t=([0-9]{1,9})", response.headers.get("RateLimit", ""))
     return int(spent[1]) if spent else 0
