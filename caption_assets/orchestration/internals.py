@@ -15,16 +15,21 @@ from dagster._core.execution.backfill import (
     BulkActionStatus,
 )
 from dagster._core.instance.ref import InstanceRef
+from dagster._core.launcher import CheckRunHealthResult as CheckRunHealthResult
+from dagster._core.launcher import LaunchRunContext as LaunchRunContext
+from dagster._core.launcher import WorkerStatus
 from dagster._utils.schedules import is_valid_cron_schedule
 from filelock import FileLock
-from sqlalchemy.exc import IntegrityError
+from sqlalchemy.exc import DatabaseError, IntegrityError
 
-from caption_assets.errors import UsageError
+from caption_assets.errors import StoreError, UsageError
 from caption_assets.orchestration.home import prepare_home
 from caption_assets.orchestration.names import LOCATION
 
 REPOSITORY_TAGS = {".dagster/repository": f"__repository__@{LOCATION}"}
 """With these, the UI lists a run that it did not launch under the job of our code location."""
+
+RUNNING = CheckRunHealthResult(WorkerStatus.RUNNING)
 
 
 @contextmanager
@@ -48,8 +53,14 @@ def open_instance() -> Iterator[dg.DagsterInstance]:
             f"Dagster cannot open its home, {home}: {cause} Mend its dagster.yaml, or set "
             "DAGSTER_HOME to a new folder: it is rebuilt from the store."
         ) from error
-    with instance:
-        yield instance
+    try:
+        with instance:
+            yield instance
+    except DatabaseError as error:
+        raise StoreError(
+            f"Dagster cannot write to its database ({error.orig}). Free some space in {home}, or "
+            "set DAGSTER_HOME to a new folder, and run the command again; no caption is lost."
+        ) from error
 
 
 def accepts_settings(home: Path) -> bool:

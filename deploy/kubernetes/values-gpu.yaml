@@ -19,6 +19,7 @@ runLauncher:
         containerConfig:
           image: registry.example/caption-assets:0.1.0-gpu
         podSpecConfig:
+          enableServiceLinks: false # The Service of vllm.yaml would set VLLM_PORT, which vLLM reads.
           securityContext: {fsGroup: 1000}
           tolerations:
             - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}

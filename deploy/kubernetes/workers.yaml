@@ -19,6 +19,7 @@ spec:
   template:
     spec:
       restartPolicy: Never
+      enableServiceLinks: false # The Service of vllm.yaml would set VLLM_PORT, which vLLM reads.
       securityContext: {fsGroup: 1000}
       tolerations:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
@@ -39,10 +40,8 @@ spec:
             - {name: WORKERS, value: "4"}
             - {name: CAPTION_ASSETS_GPU_LENT, value: "1"}
             - {name: HF_HOME, value: /models}
-            - {name: DAGSTER_HOME, value: /opt/dagster/dagster_home}
-            - name: DAGSTER_PG_PASSWORD
-              valueFrom:
-                secretKeyRef: {name: dagster-postgresql-secret, key: postgresql-password}
+            # Not the chart's: its daemon fails every run for which it launched no Job.
+            - {name: DAGSTER_HOME, value: /dagster}
           envFrom:
             - configMapRef: {name: caption-assets}
             - secretRef: {name: caption-assets}
@@ -52,9 +51,8 @@ spec:
           volumeMounts:
             - {name: models, mountPath: /models}
             - {name: shm, mountPath: /dev/shm}
-            # The chart's own settings, so that the UI shows these runs.
-            - {name: instance, mountPath: /opt/dagster/dagster_home/dagster.yaml, subPath: dagster.yaml}
+            - {name: dagster, mountPath: /dagster}
       volumes:
         - {name: models, persistentVolumeClaim: {claimName: caption-assets-models}}
         - {name: shm, emptyDir: {medium: Memory, sizeLimit: 8Gi}}
-        - {name: instance, configMap: {name: dagster-instance}}
+        - {name: dagster, emptyDir: {}}

@@ -1,8 +1,8 @@
 # Each run of the UI, a backfill or a sensor becomes a Ray job that holds one GPU. Copy this into
 # DAGSTER_HOME where `caption-assets ui` runs, and name your servers. See docs/ray.md.
 run_launcher:
-  module: dagster_ray
-  class: RayRunLauncher
+  module: caption_assets.orchestration.ray
+  class: RayLauncher
   config:
     ray:
       address: http://ray-head.example:8265
@@ -13,6 +13,7 @@ run_launcher:
       env_vars:
         - CAPTION_ASSETS_STORE
         - CAPTION_ASSETS_GPU_LENT=1 # The engine ends with its run, as the GPU goes back to Ray.
+        - RAY_JOB_STOP_WAIT_TIME_S=30 # A cancelled run commits its rows. Ray's default is 3 s.
 
 storage:
   postgres:

@@ -53,7 +53,6 @@ def install(cluster, postgres, monkeypatch):
 
         texts = [deployed("kubernetes/values.yaml", at(postgres))]
         settings = instance_settings(texts + [deployed(f"kubernetes/{v}") for v in values], cluster)
-        cluster.create_named("ConfigMap", "dagster-instance", data={"dagster.yaml": settings})
         make_home(settings)
         write_parquet(Path("photos.parquet"), range(ROWS))
         cli("add", "photos.parquet", "--name", "photos", "--chunk-size", 20, *flags)
@@ -82,6 +81,7 @@ def assert_suits_a_gpu(pod):
     assert container["image"].endswith("-gpu")
     assert container["resources"]["limits"]["nvidia.com/gpu"] == "1"
     assert [toleration["key"] for toleration in pod["tolerations"]] == ["nvidia.com/gpu"]
+    assert pod["enableServiceLinks"] is False
     volumes = {volume["name"]: volume for volume in pod["volumes"]}
     mounted = {mount["mountPath"]: volumes[mount["name"]] for mount in container["volumeMounts"]}
     assert mounted["/dev/shm"]["emptyDir"]["medium"] == "Memory"
@@ -127,8 +127,7 @@ def test_the_workers_job_captions_the_dataset(cluster, install, servers, fake_vl
     assert len(fake_vllm.requests) == ROWS
     assert fake_vllm.processes() == []
     with open_home() as dagster:
-        assert len(finished_runs(dagster, 4)) == 4
-        assert complete_passes("photos")
+        assert dagster.get_runs() == [], "the daemon would find no Job for them, and fail them"
 
 
 def node_with(fake_vllm):

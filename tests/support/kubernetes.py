@@ -77,15 +77,9 @@ class Cluster:
         return env
 
     def _mount(self, volume, mount, root):
-        target = Path(f"{root}{mount['mountPath']}")
-        if "configMap" in volume:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            text = self._data("configMap", volume["configMap"]["name"])[mount["subPath"]]
-            target.write_text(text, encoding="utf-8")
-        else:
-            if claim := volume.get("persistentVolumeClaim"):
-                self._get("PersistentVolumeClaim", claim["claimName"])
-            target.mkdir(parents=True, exist_ok=True)
+        if claim := volume.get("persistentVolumeClaim"):
+            self._get("PersistentVolumeClaim", claim["claimName"])
+        Path(f"{root}{mount['mountPath']}").mkdir(parents=True, exist_ok=True)
 
     def _data(self, reference_kind, name):
         if reference_kind.startswith("configMap"):

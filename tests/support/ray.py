@@ -68,10 +68,14 @@ class Ray:
         return tuple(json.loads(asked.stdout.splitlines()[-1]))
 
 
+def need_ray():
+    need(list(_SITE.parent.glob("ready-*")), "Ray is not installed; .ci/run shows how")
+
+
 @pytest.fixture
 def ray(private_network, monkeypatch):
     """Not yet started, so that a test can first set what Ray's jobs will inherit."""
-    need(list(_SITE.parent.glob("ready-*")), "Ray is not installed; .ci/run shows how")
+    need_ray()
     # A short path, since Ray keeps sockets there.
     with tempfile.TemporaryDirectory() as name, Servers(Path(name)) as servers:
         environment = {
