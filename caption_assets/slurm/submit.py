@@ -1,6 +1,7 @@
 """Choosing an array's size, and submitting it with the job that follows it."""
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Sequence
@@ -55,10 +56,15 @@ def submit(revision: Revision, array: Array, logs: Path) -> Submission:
         jobs.append(_sbatch(revision, array, submission, "worker-%a", tasks))
         after = f"--dependency=afterany:{jobs[0]}"
         jobs.append(_sbatch(revision, array, submission, SWEEPER, after))
-    except UsageError:
+    except UsageError as error:
         if jobs:
             slurm("scancel", *jobs)
         shutil.rmtree(submission.folder, ignore_errors=True)
+        if re.search("Invalid job array|MaxSubmit", str(error)):
+            raise UsageError(
+                f"{error}\nThis cluster limits the size of an array (MaxArraySize), or how many "
+                f"jobs you may queue. Pass --workers with fewer than {array.workers}."
+            ) from None
         raise
     submission.record_jobs(*jobs)
     return submission
@@ -71,10 +77,8 @@ def _sbatch(revision: Revision, array: Array, submission: Submission, log: str, 
         "--nodes=1",
         "--ntasks=1",
         f"--time={array.time}",
-        f"--cpus-per-task={array.cpus}",
-        *([f"--gres=gpu:{array.gpus}"] if array.gpus else []),
-        # sbatch refuses two ways of asking for memory.
-        *([] if any(o.startswith("--mem") for o in array.options) else [f"--mem={array.memory}"]),
+        "--export=ALL",  # Some sites default to NONE, which would leave the workers without keys.
+        *resources_asked(array),
         *array.options,
         "--parsable",
         "--requeue",
@@ -92,6 +96,21 @@ def _sbatch(revision: Revision, array: Array, submission: Submission, log: str, 
     if not job.isdigit():
         raise UsageError(f"sbatch submitted no job. Check the options after `--`. {reply.strip()}")
     return job
+
+
+def resources_asked(array: Array) -> list[str]:
+    """sbatch refuses two ways of asking for one resource, so the user's way replaces ours."""
+    ours = {
+        r"--cpus-per-gpu": f"--cpus-per-task={array.cpus}",
+        r"--mem-per-[cg]pu": f"--mem={array.memory}",
+    }
+    if array.gpus:
+        ours[r"--gpus|-G"] = f"--gres=gpu:{array.gpus}"
+    return [
+        option
+        for rivals, option in ours.items()
+        if not any(re.match(rivals, given) for given in array.options)
+    ]
 
 
 def shared_dagster_home() -> str:

@@ -54,6 +54,28 @@ def test_only_a_local_model_needs_a_gpu(revision, endpoint):
         assert submit.needs_gpu(added("set.parquet", endpoint, engine={"kind": engine})) == needed
 
 
+@pytest.mark.parametrize(
+    ("given", "dropped"),
+    [
+        ("--mem-per-cpu=4G", "--mem=48G"),
+        ("--cpus-per-gpu=4", "--cpus-per-task=8"),
+        ("--gpus-per-node=a100:1", "--gres=gpu:1"),
+        ("-G1", "--gres=gpu:1"),
+        ("--mem-bind=local", None),
+    ],
+)
+def test_a_resource_is_asked_for_in_one_way_only(given, dropped):
+    asked = submit.resources_asked(submit.Array(1, 1, "1:00:00", 1, 8, "48G", 180, [given]))
+    assert set(asked) == {"--mem=48G", "--cpus-per-task=8", "--gres=gpu:1"} - {dropped}
+
+
+def test_an_array_over_the_clusters_limit_names_the_flag(revision, monkeypatch):
+    refusal = "Batch job submission failed: Invalid job array specification"
+    write_program(Path("bin/sbatch"), f"echo {refusal} >&2; exit 1")
+    monkeypatch.setenv("PATH", str(Path("bin").absolute()))
+    assert "MaxArraySize" in cli("slurm", "submit", "set", "--workers", 2000, code=2).text
+
+
 def test_only_a_home_on_postgres_is_shared(monkeypatch):
     make_home(deployed("postgres/dagster.yaml"))
     assert submit.shared_dagster_home() == ""

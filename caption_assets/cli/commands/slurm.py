@@ -23,7 +23,7 @@ app.add_typer(slurm, name="slurm", rich_help_panel="Dagster and clusters")
 def submit(
     name: NameArgument,
     sbatch: Annotated[
-        list[str] | None, Argument(metavar="[-- OPTIONS]", help="Passed on to sbatch.")
+        list[str] | None, Argument(metavar="-- OPTIONS", help="Passed on to sbatch.")
     ] = None,
     max_running: Annotated[int, Option(min=1, help="The most workers that run at once.")] = 32,
     workers: Annotated[
