@@ -5,6 +5,7 @@ import uuid
 from contextlib import suppress
 
 import msgspec
+import psutil
 
 from caption_assets.errors import StoreError
 from caption_assets.host import Process
@@ -29,17 +30,35 @@ class Worker(msgspec.Struct, frozen=True, kw_only=True):
     """Rows a second, lately."""
 
 
-def live_workers(storage: Storage, now: float | None = None) -> list[Worker]:
-    """`now` is by the storage's clock, where that is known."""
-    now = time.time() if now is None else now
-    live = []
-    for entry in storage.files(_WORKERS):
+def live_workers(storage: Storage) -> list[Worker]:
+    beats = [(worker, at, worker.process.alive()) for worker, at in _heartbeats(storage)]
+    now = _time_on(storage) if any(alive is None for *_, alive in beats) else 0
+    return [w for w, at, alive in beats if alive or (alive is None and now - at < LEASE_SECONDS)]
+
+
+def _heartbeats(storage: Storage) -> list[tuple[Worker, float]]:
+    """Each with its time, by the storage's clock."""
+    found = []
+    for entry in storage.files(_WORKERS, str.isalnum):
         with suppress(FileNotFoundError, msgspec.DecodeError):
             worker = msgspec.json.decode(storage.read(f"{_WORKERS}/{entry.name}"), type=Worker)
-            alive = worker.process.alive()
-            if alive or (alive is None and now - entry.modified < LEASE_SECONDS):
-                live.append(worker)
-    return live
+            found.append((worker, entry.modified))
+    return found
+
+
+def _time_on(storage: Storage) -> float:
+    """Hosts' clocks disagree, so ours stands in only for a store that we may not write to."""
+    with suppress(StoreError):
+        storage.write("claims/clock", b"")
+        for entry in storage.files("claims", "clock".__eq__):
+            return entry.modified
+    return time.time()
+
+
+def _is_suspended(process: Process) -> bool:
+    with suppress(psutil.Error):
+        return psutil.Process(process.pid).status() == psutil.STATUS_STOPPED
+    return False
 
 
 class Claims:
@@ -51,6 +70,8 @@ class Claims:
         self._held: dict[Chunk, list[str]] = {}
         self._live: set[str] = set()
         self._dead: set[str] = set()
+        self._first_seen: dict[str, tuple[float, float]] = {}
+        """Each worker's last heartbeat, and when we first saw it by our monotonic clock."""
         self.beat()
 
     def beat(self, done: int = 0, rate: float = 0) -> None:
@@ -89,10 +110,20 @@ class Claims:
 
     def _is_live(self, owner: str) -> bool:
         if owner not in self._live:
+            beats = _heartbeats(self._storage)
             # Leases are judged against our own heartbeat's time, since hosts' clocks disagree.
-            mine = self._storage.files(_WORKERS, self._me.id.__eq__)
-            now = mine[0].modified if mine else None
-            self._live = {worker.id for worker in live_workers(self._storage, now)}
-        if owner not in self._live and owner.isalnum():
-            self._dead.add(owner)
+            now = next((at for worker, at in beats if worker.id == self._me.id), time.time())
+            self._live = {worker.id for worker, at in beats if self._works(worker, at, now)}
+            self._dead = {worker.id for worker, _ in beats} - self._live
         return owner in self._live
+
+    def _works(self, worker: Worker, beat: float, now: float) -> bool:
+        alive = worker.process.alive()
+        # A run that Ctrl-Z has suspended may never be resumed, so it too is left to its lease.
+        if alive is not None and not (alive and _is_suspended(worker.process)):
+            return alive
+        # Some shared disks stamp a file by its writer's clock, which may be far ahead.
+        if self._first_seen.get(worker.id, (None,))[0] != beat:
+            self._first_seen[worker.id] = beat, time.monotonic()
+        unchanged = time.monotonic() - self._first_seen[worker.id][1]
+        return max(now - beat, unchanged) < LEASE_SECONDS

@@ -39,17 +39,22 @@ class Dataset:
     def saved_settings(self) -> dict[str, Any] | None:
         from caption_assets.settings.reading import read_yaml
 
-        try:
-            return read_yaml(self.storage.read("dataset.yaml"), self.settings_path)
-        except FileNotFoundError:
-            return None
+        data = self._settings_file()
+        return None if data is None else read_yaml(data, self.settings_path)
 
     def save_settings(self, values: dict[str, Any]) -> None:
-        # Dumping loses a person's comments and layout, so their version is kept beside it.
-        saved = self.saved_settings()
-        if saved and (present := self.storage.read("dataset.yaml")) != _as_yaml(saved):
-            self.storage.write("dataset.yaml.old", present)
-        self.storage.write("dataset.yaml", _as_yaml(values))
+        from caption_assets.settings.writing import settings_files
+
+        for name, data in settings_files(self._settings_file(), values).items():
+            self.storage.write(name, data)
+
+    def _settings_file(self) -> bytes | None:
+        from caption_assets.settings.yaml_nodes import MAX_BYTES
+
+        try:
+            return self.storage.read_start("dataset.yaml", MAX_BYTES + 1)
+        except FileNotFoundError:
+            return None
 
     def open_shard(
         self, source: SourceSettings, listing: Listing, shard: Shard, *, txt_matters: bool
@@ -116,14 +121,3 @@ class Store:
 
 def _manifest_path(number: int) -> str:
     return f"manifests/{number:06}.json"
-
-
-def _as_yaml(values: dict[str, Any]) -> bytes:
-    import yaml
-
-    heading = (
-        "# Edit freely; the next `caption-assets run` or `add` puts it in force.\n"
-        "# A flag that changes a setting rewrites this file, and keeps yours as dataset.yaml.old.\n"
-    )
-    text = yaml.safe_dump(values, sort_keys=False, allow_unicode=True, width=100)
-    return (heading + text).encode()

@@ -1,5 +1,6 @@
 """The few file operations that the store needs, on a local folder or an object store."""
 
+import copy
 import errno
 import os
 import shutil
@@ -13,6 +14,7 @@ from urllib.parse import urlsplit
 
 from caption_assets.errors import StoreError, UsageError
 from caption_assets.extras import install_line
+from caption_assets.store.outages import Outages
 
 
 class Entry(NamedTuple):
@@ -50,12 +52,17 @@ class Storage(ABC):
     def read(self, path: str) -> bytes: ...
 
     @abstractmethod
+    def read_start(self, path: str, size: int) -> bytes:
+        """For a file that is not of our making, and so may be of any size."""
+
+    @abstractmethod
     def write(self, path: str, data: bytes) -> None:
         """Replace the file whole or not at all."""
 
     @abstractmethod
     def create(self, path: str, data: bytes) -> bool:
-        """Write the file whole unless it exists. Of several who try at once, one gets True."""
+        """Write the file whole unless it exists. Of several who try at once with different
+        bytes, one gets True."""
 
     @abstractmethod
     def delete(self, paths: Iterable[str]) -> None: ...
@@ -82,6 +89,7 @@ _REMEDIES: dict[int | None, str] = {
     errno.EDQUOT: "Free some of your quota",
     errno.EACCES: "Make the store writable or choose another with --store",
     errno.EROFS: "Make the store writable or choose another with --store",
+    errno.ENOSYS: "Choose a store that supports conditional writes (If-None-Match) with --store",
 }
 
 
@@ -115,9 +123,14 @@ class LocalStorage(Storage):
         with self._explained("read", path):
             return Path(self.root, path).read_bytes()
 
+    def read_start(self, path: str, size: int) -> bytes:
+        with self._explained("read", path), Path(self.root, path).open("rb") as file:
+            return file.read(size)
+
     def write(self, path: str, data: bytes) -> None:
         with self._staged(path, data) as (draft, target):
             draft.replace(target)
+            _sync_folder(target.parent)
 
     def create(self, path: str, data: bytes) -> bool:
         with self._staged(path, data) as (draft, target):
@@ -155,6 +168,16 @@ class LocalStorage(Storage):
             shutil.rmtree(Path(self.root, folder))
 
 
+def _sync_folder(folder: Path) -> None:
+    """Or a power cut could keep the deletion of parts, and lose the name of their sealed file."""
+    with suppress(OSError):  # Windows and some network shares cannot.
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 def _create_without_links(draft: Path, target: Path) -> bool:
     """exFAT drives and some network shares have no hard links."""
     from filelock import FileLock
@@ -182,6 +205,12 @@ class ObjectStorage(Storage):
         except (ImportError, ValueError) as error:
             extra = f" Run: {install_line('s3')}" if root.startswith("s3") else ""
             raise UsageError(f"Cannot open the store {root}: {error}.{extra}") from error
+        self._outages = Outages(root)
+
+    def child(self, path: str) -> Storage:
+        child = copy.copy(self)
+        child.root, child._base = f"{self.root}/{path}", f"{self._base}/{path}"
+        return child
 
     def files(self, folder: str, keep: Callable[[str], object] = bool) -> list[Entry]:
         return [
@@ -196,37 +225,49 @@ class ObjectStorage(Storage):
     def _scan(self, folder: str) -> list[tuple[str, dict[str, Any]]]:
         base = f"{self._base}/{folder}".rstrip("/")
         with self._explained("list", folder, Exception), suppress(FileNotFoundError):
-            listed = self._fs.ls(base, detail=True)
+            listed = self._outages.call(self._fs.ls, base, detail=True)
             named = ((info["name"][len(base) :].strip("/"), info) for info in listed)
             return [(name, info) for name, info in named if name and not name.startswith(".")]
         return []
 
     def read(self, path: str) -> bytes:
         with self._explained("read", path, Exception):
-            return bytes(self._fs.cat_file(f"{self._base}/{path}"))
+            return bytes(self._outages.call(self._fs.cat_file, f"{self._base}/{path}"))
+
+    def read_start(self, path: str, size: int) -> bytes:
+        with self._explained("read", path, Exception):
+            return bytes(self._outages.call(self._fs.head, f"{self._base}/{path}", size))
 
     def write(self, path: str, data: bytes) -> None:
         with self._explained("write", path, Exception):
-            self._fs.pipe_file(f"{self._base}/{path}", data)
+            self._outages.call(self._fs.pipe_file, f"{self._base}/{path}", data)
 
     def create(self, path: str, data: bytes) -> bool:
         with self._explained("write", path, Exception):
-            try:
-                self._fs.pipe_file(f"{self._base}/{path}", data, mode="create")
-            except OSError as error:
-                if _lost_the_race(error):
-                    return False
-                raise
-            return True
+            if self._outages.call(self._create, path, data):
+                return True
+        # A write whose reply was lost is sent again, and then loses to itself.
+        with suppress(FileNotFoundError):
+            return self.read(path) == data
+        return False
+
+    def _create(self, path: str, data: bytes) -> bool:
+        try:
+            self._fs.pipe_file(f"{self._base}/{path}", data, mode="create")
+        except OSError as error:
+            if _lost_the_race(error):
+                return False
+            raise
+        return True
 
     def delete(self, paths: Iterable[str]) -> None:
         for path in paths:
             with self._explained("delete", path, Exception), suppress(FileNotFoundError):
-                self._fs.rm_file(f"{self._base}/{path}")
+                self._outages.call(self._fs.rm_file, f"{self._base}/{path}")
 
     def delete_folder(self, folder: str) -> None:
         with self._explained("delete", folder, Exception), suppress(FileNotFoundError):
-            self._fs.rm(f"{self._base}/{folder}", recursive=True)
+            self._outages.call(self._fs.rm, f"{self._base}/{folder}", recursive=True)
 
 
 def _lost_the_race(error: OSError) -> bool:
@@ -239,7 +280,8 @@ def _lost_the_race(error: OSError) -> bool:
 
 
 def _modified(info: dict[str, Any]) -> float:
-    moment = info.get("LastModified") or info.get("mtime") or info.get("created") or 0
+    spellings = ("LastModified", "last_modified", "mtime", "created")
+    moment: Any = next(filter(None, map(info.get, spellings)), 0)
     return float(moment if isinstance(moment, int | float) else moment.timestamp())
 
 
