@@ -27,16 +27,22 @@ def process_tags(dataset: Dataset) -> dict[str, str]:
 @contextmanager
 def marked_as_ours(instance: dg.DagsterInstance, run_id: str, dataset: Dataset) -> Iterator[None]:
     internals.tag_run(instance, run_id, process_tags(dataset))
+    abandoned = False
     try:
         yield
+    except GeneratorExit:
+        # Dagster itself has failed, and its database may be the cause. The run ends with us.
+        abandoned = True
+        raise
     finally:
         # Under a multiprocess executor, this process ends while the run goes on.
-        internals.tag_run(instance, run_id, {PROCESS_TAG: ""})
+        if not abandoned:
+            internals.tag_run(instance, run_id, {PROCESS_TAG: ""})
 
 
 def fail_dead_runs(instance: dg.DagsterInstance, dataset: Dataset) -> None:
     """Free the partitions and the places in the queue that dead runs hold."""
-    for run in instance.get_runs(dg.RunsFilter(statuses=_UNDER_WAY)):
+    for run in _runs(instance, _UNDER_WAY):
         if _works_on(run, dataset.name) and _is_dead(instance, run, dataset):
             latest = instance.get_run_by_id(run.run_id)
             if latest and not latest.is_finished:
@@ -60,12 +66,17 @@ def _is_dead(instance: dg.DagsterInstance, run: dg.DagsterRun, dataset: Dataset)
 
 def is_busy(instance: dg.DagsterInstance, dataset: Dataset) -> bool:
     """Whether a run or a backfill of the dataset is queued or under way, here or elsewhere."""
-    runs = instance.get_runs(dg.RunsFilter(statuses=[_STATUS.QUEUED, *_UNDER_WAY]))
+    runs = _runs(instance, [_STATUS.QUEUED, *_UNDER_WAY])
     return (
         any(_works_on(run, dataset.name) for run in runs)
         or internals.live_backfill(instance, dataset.name)
         or bool(live_workers(dataset.storage))
     )
+
+
+def _runs(instance: dg.DagsterInstance, statuses: list[dg.DagsterRunStatus]) -> list[dg.DagsterRun]:
+    records = instance.get_run_records(dg.RunsFilter(statuses=statuses))
+    return [record.dagster_run for record in records]
 
 
 def _works_on(run: dg.DagsterRun, name: str) -> bool:

@@ -1,7 +1,9 @@
 """What captions a dataset with nobody watching: two sensors and a schedule, all off by default."""
 
 import logging
+import threading
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 from time import time as now
 from typing import Any
 
@@ -20,6 +22,11 @@ from caption_assets.store.revision import Revision
 
 MOST_TRIES = 5
 """Runs in a row that may achieve nothing, before a sensor waits for something to change."""
+LOOK_SECONDS = 30
+"""For a look at the source's version. Dagster gives a tick 60."""
+BLIND_SECONDS = 15 * 60
+"""A source that is too slow for that is followed this often, changed or not."""
+_UNSEEN = "unseen"
 _DEFAULT_SECONDS = 300
 _MOST_SETTLE_SECONDS = 10
 
@@ -35,8 +42,12 @@ class Pursuit(msgspec.Struct):
     last_try: float = 0
 
     @classmethod
+    def stored_in(cls, cursor: str | None) -> "Pursuit":
+        return msgspec.json.decode(cursor, type=cls) if cursor else cls()
+
+    @classmethod
     def of(cls, cursor: str | None, state: str) -> "Pursuit":
-        last = msgspec.json.decode(cursor, type=cls) if cursor else cls()
+        last = cls.stored_in(cursor)
         return last if last.state == state else cls(state, since=now())
 
     def reason_to_wait(self, interval: float) -> str | None:
@@ -57,20 +68,39 @@ def follow_tick(
     instance: dg.DagsterInstance, dataset: Dataset, cursor: str | None, interval: float
 ) -> dg.SensorResult:
     """Only looks at the source's version. Listing it is the run's work."""
+    if reason := _busy(instance, dataset):
+        return dg.SensorResult(skip_reason=reason)
+    pursuit = Pursuit.stored_in(cursor)
+    if pursuit.state != _UNSEEN or now() - pursuit.since > BLIND_SECONDS:
+        version = _version_in_time(dataset)
+        pursuit = Pursuit.of(cursor, version) if version else Pursuit(_UNSEEN, since=now())
+    # A source can return to an earlier version, so the change is named by its time as well.
+    change = digest(pursuit.state, pursuit.since)
+    if instance.get_run_records(dg.RunsFilter(tags={FOLLOWED_TAG: change}), limit=1):
+        blind = f"The source is slow to list, so a run follows it every {BLIND_SECONDS // 60} min."
+        return pursuit.skip(blind if pursuit.state == _UNSEEN else "The source has not changed.")
+    if reason := pursuit.reason_to_wait(interval):
+        return pursuit.skip(reason)
+    settle = min(interval, _MOST_SETTLE_SECONDS)
+    return pursuit.launch(_request(dataset, {SOURCE_TAG: change}, settle_seconds=settle))
+
+
+def _version_in_time(dataset: Dataset) -> str | None:
     from caption_assets.intake.sync import own_folders
     from caption_assets.sources import source_version
 
     settings = Revision(dataset).settings
-    version = source_version(settings.source, own_folders(dataset, settings))
-    pursuit = Pursuit.of(cursor, version)
-    # A source can return to an earlier version, so the change is named by its time as well.
-    change = digest(version, pursuit.since)
-    if instance.get_runs(dg.RunsFilter(tags={FOLLOWED_TAG: change}), limit=1):
-        return pursuit.skip("The source has not changed.")
-    if reason := _busy(instance, dataset) or pursuit.reason_to_wait(interval):
-        return pursuit.skip(reason)
-    settle = min(interval, _MOST_SETTLE_SECONDS)
-    return pursuit.launch(_request(dataset, {SOURCE_TAG: change}, settle_seconds=settle))
+    version: Future[str] = Future()
+
+    def look() -> None:
+        try:
+            version.set_result(source_version(settings.source, own_folders(dataset, settings)))
+        except Exception as error:  # noqa: BLE001 - `result` raises it.
+            version.set_exception(error)
+
+    # Not an executor's thread, which would keep the code server from exiting while a disk hangs.
+    threading.Thread(target=look, name="look", daemon=True).start()
+    return version.result() if wait([version], LOOK_SECONDS).done else None
 
 
 def heal_tick(

@@ -1,6 +1,8 @@
 """The sensors' ticks, on a real instance. test_daemon.py has them under the real daemon."""
 
+import queue
 import shutil
+import threading
 import time
 from pathlib import Path
 
@@ -8,7 +10,7 @@ import dagster as dg
 import msgspec
 import pytest
 
-from caption_assets import build_defs
+from caption_assets import build_defs, sources
 from caption_assets.host import Process
 from caption_assets.orchestration import internals, runs, sensors
 from caption_assets.orchestration.names import DATASET_TAG, PROCESS_TAG
@@ -155,3 +157,24 @@ def test_a_run_that_cannot_be_seen_is_failed_only_after_a_long_silence(
     assert failed() == [False, False, False]
     monkeypatch.setattr(runs, "SILENT_SECONDS", -1)
     assert failed() == [True, True, False]
+
+
+def test_a_source_too_slow_to_look_at_is_followed_by_runs_at_intervals(
+    instance, endpoint, monkeypatch
+):
+    added(write_parquet(Path("data/a.parquet"), range(2)).parent, endpoint, watch={"seconds": 1})
+    follow, hung, looks = Ticker(instance, "revisions"), threading.Event(), queue.Queue()
+    monkeypatch.setattr(sensors, "LOOK_SECONDS", 0)
+    monkeypatch.setattr(sources, "source_version", lambda *_: looks.put(None) or hung.wait())
+    try:
+        assert follow.run().success
+        assert asked(endpoint) == [0, 1]
+        looks.get(timeout=120)
+        assert not follow.tick()
+        assert "slow to list" in follow.skipped
+        assert looks.empty()
+
+        monkeypatch.setattr(sensors, "now", lambda: time.time() + sensors.BLIND_SECONDS + 1)
+        assert follow.tick()
+    finally:
+        hung.set()
