@@ -1,0 +1,118 @@
+"""Checks of where a model could run."""
+
+import asyncio
+import importlib.util
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+
+from pydantic import ValidationError
+
+from caption_assets.cli.checkup.findings import Finding, lacking
+from caption_assets.engines import engine_kind, faults
+from caption_assets.engines.client import Client, address_advice, endpoint_key
+from caption_assets.engines.local import gpus
+from caption_assets.engines.local.plans import vllm_program
+from caption_assets.errors import JobError, UsageError
+from caption_assets.extras import install_line
+from caption_assets.recipe.plan import plan_recipe
+from caption_assets.settings.dataset import Settings
+from caption_assets.settings.engine import EndpointSettings
+
+
+def check_gpu() -> Finding:
+    try:
+        cards = gpus()
+    except JobError as error:
+        return Finding("problem", str(error))
+    if cards:
+        sizes = (f"{c.mebibytes / 1024:.0f} GiB" if c.mebibytes else "size unknown" for c in cards)
+        return Finding("ok", f"{len(cards)} visible: {', '.join(sizes)}.")
+    if not shutil.which("nvidia-smi"):
+        return Finding("note", "None: there is no nvidia-smi. Use --endpoint, or the cpu engine.")
+    if "CUDA_VISIBLE_DEVICES" in os.environ:
+        return Finding("note", "CUDA_VISIBLE_DEVICES shows none. Unset it to use them.")
+    return Finding("note", "nvidia-smi lists none. If there is a card, check its driver.")
+
+
+def check_vllm(datasets: Mapping[str, Settings]) -> Finding:
+    try:
+        return Finding("ok", f"Installed, as {vllm_program()}. It was not started.")
+    except JobError as error:
+        if os.environ.get("CAPTION_ASSETS_VLLM"):
+            return lacking("Not found.", str(error), _users("vllm", datasets))
+        return _not_installed("vllm", datasets)
+
+
+def check_cpu(datasets: Mapping[str, Settings]) -> Finding:
+    if all(map(importlib.util.find_spec, ("torch", "transformers"))):
+        return Finding("ok", "Installed.")
+    return _not_installed("cpu", datasets)
+
+
+def _not_installed(kind: str, datasets: Mapping[str, Settings]) -> Finding:
+    return lacking("Not installed.", f"To install it: {install_line(kind)}", _users(kind, datasets))
+
+
+def _users(kind: str, datasets: Mapping[str, Settings]) -> list[str]:
+    return [
+        name
+        for name, settings in datasets.items()
+        if kind in {engine_kind(s.settings, settings.engine) for s in plan_recipe(settings).stages}
+    ]
+
+
+def given_endpoints(urls: Sequence[str]) -> list[EndpointSettings]:
+    try:
+        return [EndpointSettings(url=url) for url in urls]
+    except ValidationError as error:
+        # The error's whole text quotes the URL, which may hold a key.
+        raise UsageError(f"--endpoint: {error.errors()[0]['ctx']['error']}.") from None
+
+
+def check_endpoints(
+    datasets: Mapping[str, Settings], given: Sequence[EndpointSettings]
+) -> list[Finding]:
+    endpoints = [*given, *(each for s in datasets.values() for each in _endpoints(s))]
+    distinct = {(each.url, each.model, each.key_env): each for each in endpoints}
+
+    async def ask_all() -> list[Finding]:
+        return await asyncio.gather(*map(_ask, distinct.values()))
+
+    return asyncio.run(ask_all()) or [Finding("ok", "None is set. Pass --endpoint to check one.")]
+
+
+def _endpoints(settings: Settings) -> list[EndpointSettings]:
+    """Each with the model that it will be asked for."""
+    shared = settings.engine.endpoints if settings.engine.kind in ("auto", "endpoint") else []
+    return [
+        endpoint.model_copy(update={"model": endpoint.model or stage.settings.model})
+        for stage in plan_recipe(settings).stages
+        for endpoint in stage.settings.endpoints or shared
+    ]
+
+
+async def _ask(endpoint: EndpointSettings) -> Finding:
+    url, model = endpoint.url, endpoint.model
+    try:
+        client = Client(endpoint, "", endpoint_key(endpoint))
+    except JobError as error:
+        return Finding("problem", str(error))
+    try:
+        served = await client.models()
+    except faults.NotFound as fault:
+        # Some hosted APIs have no list of models, and work all the same.
+        return Finding("note" if model and url.endswith("/v1") else "problem", f"{url} {fault}.")
+    except faults.Fatal as fault:
+        return Finding("problem", f"{url} {fault}.")
+    except faults.Fault as fault:
+        return Finding("problem", f"{url} {fault}.\n{address_advice(endpoint)}.")
+    finally:
+        await client.close()
+    listed = ", ".join(served[:10]) + (f" and {len(served) - 10} more" if served[10:] else "")
+    if not served:
+        return Finding("note", f"{url} lists no model. {address_advice(endpoint)}.")
+    # Ollama lists `name:latest`, and answers to `name`.
+    if model and not {model, f"{model}:latest"} & set(served):
+        return Finding("problem", f"{url} serves {listed}, not '{model}'.\nPass one as --model.")
+    return Finding("ok", f"{url} serves {model or listed}.")
