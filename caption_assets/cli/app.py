@@ -4,11 +4,28 @@ from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeVar
 
 import typer
+from typer.core import TyperGroup
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 Group = Literal["Caption", "Look and correct", "Deliver", "Dagster and clusters", "Maintain"]
 
+# As a newcomer meets them. The groups follow their first commands, and an unlisted one comes last.
+_ORDER = (
+    *("try", "run", "add"),
+    *("status", "view", "edit", "redo", "report"),
+    "export",
+    *("ui", "backfill", "slurm"),
+    *("doctor", "diff", "verify", "prune", "import"),
+)
+
+
+class _InOrder(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return sorted(self.commands, key=lambda name: (*_ORDER, name).index(name))
+
+
 app = typer.Typer(
+    cls=_InOrder,
     help="Caption image datasets with a vision-language model, with every row accounted for.",
     epilog="Example: caption-assets run ./photos",
     no_args_is_help=True,

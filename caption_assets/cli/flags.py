@@ -3,13 +3,14 @@
 import functools
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
-from caption_assets.errors import UsageError
+from caption_assets.errors import CaptionAssetsError, UsageError
 
 if TYPE_CHECKING:
     from caption_assets.intake.configure import Request
@@ -23,14 +24,33 @@ StoreFlag = Annotated[
         help="Where captions are kept. By default $CAPTION_ASSETS_STORE, or else ./captions.",
     ),
 ]
-NameArgument = Annotated[str, Argument(metavar="NAME", help="The dataset.")]
+
+
+def dataset_names(context: Context, incomplete: str) -> list[str]:
+    """For the shell's completion, where an error would only garble the line being typed."""
+    from caption_assets.store.datasets import Store
+
+    with suppress(CaptionAssetsError):
+        return [n for n in Store(context.params.get("store")).names() if n.startswith(incomplete)]
+    return []
+
+
+NameArgument = Annotated[
+    str, Argument(metavar="NAME", help="The dataset.", autocompletion=dataset_names)
+]
 
 
 def open_revision(name: str, store: str | None) -> "Revision":
+    """`name` may also be the source that `run` was given."""
     from caption_assets.store.datasets import Store
     from caption_assets.store.revision import Revision
 
-    return Revision(Store(store).dataset(name.rstrip("/")))
+    opened, name = Store(store), name.rstrip("/")
+    if not opened.has(name):
+        from caption_assets.intake.configure import dataset_reading
+
+        name = dataset_reading(opened, name) or name
+    return Revision(opened.dataset(name))
 
 
 def _recipe(text: str, *names: str, **options: Any) -> Any:
@@ -48,7 +68,7 @@ class DatasetFlags:
     target: Annotated[
         str | None,
         Argument(
-            metavar="[SOURCE|NAME]",
+            metavar="SOURCE|NAME",
             help="A path, glob, fsspec URL or Hub dataset (org/name); or a dataset of the store.",
         ),
     ] = None

@@ -10,7 +10,7 @@ from typing import Any
 from caption_assets.digests import digest
 from caption_assets.engines import engine_kind
 from caption_assets.engines.local import adapter_digest, default_model
-from caption_assets.errors import UsageError
+from caption_assets.errors import SourceError, UsageError
 from caption_assets.recipe.plan import plan_recipe
 from caption_assets.recipe.text import clip_tokens
 from caption_assets.settings.engine import EngineSettings
@@ -79,6 +79,9 @@ def _find_dataset(
 ) -> tuple[Dataset, str | None]:
     """The dataset, and the location that this command gives it, if any."""
     target, name = request.target, request.name
+    if target == "":
+        # An unset shell variable must not pass for "the store's only dataset".
+        raise UsageError("The source is blank. Name a folder, a file, a URL or a dataset.")
     if name is not None and not NAME.fullmatch(name):
         raise UsageError(
             f"'{name}' cannot be a dataset's name. Use up to 100 of A-Z, a-z, 0-9, _, - and ., "
@@ -132,6 +135,18 @@ def _name_for(store: Store, location: str, source: Mapping[str, Any]) -> str:
             f"moved to {location}, pass --name {name}; otherwise pass --name with a new name."
         )
     return name
+
+
+def dataset_reading(store: Store, source: str) -> str | None:
+    """The name of the dataset that reads this source, if one does."""
+    try:
+        location = normalise_location(source)
+    except SourceError:
+        return None
+    names = [n for n in store.names() if _saved_source(Dataset(store, n))["location"] == location]
+    if len(names) > 1:
+        raise UsageError(f"Several datasets read {location}: {', '.join(names)}. Name one.")
+    return names[0] if names else None
 
 
 def _saved_source(dataset: Dataset) -> Mapping[str, Any]:

@@ -69,7 +69,7 @@ def test_trying_a_dataset_uses_its_settings_and_changes_none_of_its_files(tmp_pa
         return {path: path.read_bytes() for path in Path("captions").rglob("*") if path.is_file()}
 
     before = stored()
-    said, numbers = tried(endpoint, "set", "--html", "pages/trial.html")
+    said, numbers = tried(endpoint, "set", "--to", "pages/trial.html")
     assert numbers == [0, 1, 2, 7]
     assert "brief: A text about number 7." in said
     assert stored() == before
@@ -117,7 +117,7 @@ def test_it_fails_if_every_row_does_and_spares_a_persons_file(tmp_path, endpoint
     (tmp_path / "photos/a.jpg").write_bytes(painted(1)[:300])
     assert "too few rows reached the model" in tried(endpoint, "photos", code=1)[0]
     Path("mine.html").write_text("<p>Mine</p>", encoding="utf-8")
-    assert "no page of ours" in tried(endpoint, "photos", "--html", "mine.html", code=2)[0]
+    assert "no page of ours" in tried(endpoint, "photos", "--to", "mine.html", code=2)[0]
 
 
 def test_it_needs_no_dagster_and_a_wrong_key_has_no_traceback(shards, endpoint, monkeypatch):

@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 def edit(
     name: NameArgument,
     row: Annotated[
-        str | None, Argument(metavar="[KEY|JOB_ID]", help="The row, as exports name it.")
+        str | None, Argument(metavar="KEY|JOB_ID", help="The row, as exports name it.")
     ] = None,
-    text: Annotated[str | None, Argument(metavar="[TEXT]", help="Its caption.")] = None,
+    text: Annotated[str | None, Argument(metavar="TEXT", help="Its caption.")] = None,
     withdraw: Annotated[
         bool, Option("--withdraw", help="Go back to the model's caption for the row.")
     ] = False,

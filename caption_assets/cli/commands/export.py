@@ -8,12 +8,13 @@ from typer import Context, Option
 
 from caption_assets.cli.app import command
 from caption_assets.cli.flags import NameArgument, StoreFlag, open_revision
-from caption_assets.cli.output import counted, notify, say
+from caption_assets.cli.output import command_line, counted, notify, say
 from caption_assets.errors import UsageError
 from caption_assets.exports import formats
 
 if TYPE_CHECKING:
     from caption_assets.settings.exports import ExportSettings
+    from caption_assets.store.revision import Revision
 
 _FORMATS = ", ".join(module.name for module in pkgutil.iter_modules(formats.__path__))
 
@@ -55,18 +56,41 @@ def export(
 ) -> None:
     """Write the captions for a trainer, or upload them. Without --to: dataset.yaml's exports."""
     from caption_assets.exports import run
+    from caption_assets.exports.draft import KEPT
 
     given = {flag: value for flag, value in context.params.items() if value is not None}
     given = {flag: value for flag, value in given.items() if flag not in ("name", "store")}
     revision = open_revision(name, store)
-    if to is None and (given or not revision.settings.exports):
+    if to is None and given:
         raise UsageError(f"Say where to write, as in --to {revision.name}.jsonl.")
-    for settings in [_settings(given)] if given else revision.settings.exports.values():
+    for settings in [_settings(given)] if given else _saved_exports(revision, store):
         outcome = run.export(revision, settings, notify)
         for warning in outcome.warnings:
             notify(f"Warning: {warning}")
         if outcome.rows:
             say(f"Exported {counted(outcome.rows, 'row')} to {outcome.target}")
+        if settings.format == "txt" and any(KEPT in warning for warning in outcome.warnings):
+            words = ["edit", revision.name, "--from-sidecars", outcome.target]
+            words += ["--extension", settings.extension] if settings.extension else []
+            notify(f"To have them in every export: {command_line(*words, store=store)}")
+
+
+def _saved_exports(revision: "Revision", store: str | None) -> list["ExportSettings"]:
+    """As dataset.yaml has them now. They change no caption, so they need not wait for a run."""
+    from caption_assets.settings.reading import validate
+
+    dataset = revision.dataset
+    saved = dataset.saved_settings() or revision.manifest.settings
+    exports = validate(saved, dataset.settings_path).exports
+    if not exports:
+        raise UsageError(
+            f"Say where to write, as in --to {revision.name}.jsonl, or add `exports:` to "
+            f"{dataset.settings_path}."
+        )
+    if exports != revision.settings.exports:
+        add = command_line("add", revision.name, store=store)
+        notify(f"`exports:` has changed. For Dagster to see that too: {add}")
+    return list(exports.values())
 
 
 def _settings(given: dict[str, Any]) -> "ExportSettings":

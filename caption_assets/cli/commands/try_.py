@@ -37,7 +37,7 @@ def try_(
     ] = None,
     count: Annotated[int, Option(min=1, max=200, help="How many rows to caption.")] = 8,
     seed: Annotated[int, Option(help="Another number gives other rows.")] = 0,
-    html: Annotated[
+    to: Annotated[
         Path | None, Option(metavar="FILE", help="The page to write. By default, NAME-try.html.")
     ] = None,
 ) -> None:
@@ -53,7 +53,7 @@ def try_(
     for notice in dict.fromkeys(notices):
         notify(notice)
     dataset = configured[0][0]
-    target = html or Path(f"{dataset.name}-try.html")
+    target = to or Path(f"{dataset.name}-try.html")
     check_target(target)
     trial = run_trial(dataset, [values for _, values in configured], count, seed, notify)
     _show(trial)
