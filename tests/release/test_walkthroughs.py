@@ -1,0 +1,95 @@
+"""Three users, each doing exactly what docs/walkthroughs.md says."""
+
+import io
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from tests.release.pages import blocks, commands, follow, section, write_files
+from tests.support.cli import cli, status
+from tests.support.daemon import colours, running_ui
+from tests.support.datasets import asked
+from tests.support.hub import hub  # noqa: F401
+from tests.support.needs import eventually
+from tests.support.pictures import painted, write_folder, write_parquet
+from tests.support.web import PictureHost
+
+
+def steps(heading):
+    text = section("docs/walkthroughs.md", heading)
+    write_files(text)
+    return [commands(block) for block in blocks(text, "sh")]
+
+
+def captions(numbers):
+    return [f"A picture of number {number}." for number in numbers]
+
+
+def test_sixty_photos_become_sidecars_and_two_corrections_stay(endpoint, monkeypatch):
+    caption, correct = steps("Sidecars for a LoRA")
+    photos = write_folder(Path("photos"), range(59))
+    (photos / "cat.jpg").write_bytes(painted(59))
+
+    def sidecars():
+        return [file.read_text(encoding="utf-8") for file in sorted(photos.glob("*.txt"))]
+
+    follow(caption, monkeypatch, "--endpoint", endpoint.url)
+    assert sidecars() == [f"ohwx, {text}" for text in captions(range(60))]
+
+    (photos / "00000.txt").write_text("ohwx, My own words.\n", encoding="utf-8")
+    assert "edit photos --from-sidecars" in cli(*caption[-1][1:]).err
+    follow(correct, monkeypatch)
+    corrected = ["My own words.", *captions(range(1, 59)), "A tabby cat asleep on a radiator."]
+    assert sidecars() == [f"sks, {text}" for text in corrected]
+    assert asked(endpoint) == list(range(60))
+
+    (photos / "dog.jpg").write_bytes(painted(60))
+    follow(caption, monkeypatch)
+    assert sidecars() == [f"ohwx, {text}" for text in corrected + captions([60])]
+    assert asked(endpoint) == [60]
+    assert status("./photos/")["captioned"] == 61
+
+
+def test_a_url_list_is_followed_into_a_hub_dataset(endpoint, hub, monkeypatch):  # noqa: F811
+    (*set_up, ui), look, by_hand = steps("A URL list to a Hub dataset")
+    monkeypatch.setenv("HF_TOKEN", hub.token)
+
+    def revise(count):
+        rows = [f"{host.url(number)},thing {number}\n" for number in range(count)]
+        Path("draft").write_text(f"url,alt\n{host.not_found_url(99)},gone\n{''.join(rows)}")
+        Path("draft").replace("urls.csv")
+
+    def published():
+        files = hub.files("you/captions") if "you/captions" in hub.repos else {}
+        tables = [pq.read_table(io.BytesIO(files[p])) for p in files if p.endswith(".parquet")]
+        return [text for table in tables for text in table["caption"].to_pylist()]
+
+    with PictureHost() as host:
+        revise(5)
+        follow(set_up[:1], monkeypatch, "--endpoint", endpoint.url, "--allow-private-hosts")
+        cli("add", "urls", "--watch", 3)
+        follow(set_up[1:], monkeypatch)
+        with running_ui(*ui[1:]):
+            eventually(lambda: published() == captions(range(5)), seconds=240, every=0.5)
+            assert all("thing" in request.prompt for request in endpoint.requests)
+            revise(7)
+            eventually(lambda: published() == captions(range(7)), seconds=240, every=0.5)
+        assert hub.repos["you/captions"].private
+        assert "not_found" in cli(*look[0][1:]).out
+
+        revise(8)
+        follow(by_hand, monkeypatch)
+    assert published() == captions(range(8))
+    assert asked(endpoint) == list(range(8))
+
+
+def test_a_dagster_project_gets_the_captions_in_an_asset_of_its_own(endpoint, monkeypatch):
+    (lines,) = steps("Your own Dagster project")
+    for shard in range(2):
+        write_parquet(Path(f"shards/train-{shard}.parquet"), range(shard * 5, shard * 5 + 5))
+
+    follow(lines, monkeypatch, "--endpoint", endpoint.url)
+
+    written = Path("training.tsv").read_text(encoding="utf-8").splitlines()
+    assert [line.split("\t")[1] for line in written] == captions(range(10))
+    assert colours("pets") == ["green", "green"]
