@@ -21,6 +21,10 @@ def _requirement(extra: str) -> str:
             url = origin["url"]
             if vcs := origin.get("vcs_info"):
                 url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
-            editable = "-e " if origin.get("dir_info", {}).get("editable") else ""
-            return f'{editable}"caption-assets[{extra}] @ {url}"'
+            if origin.get("dir_info", {}).get("editable"):
+                from urllib.request import url2pathname
+
+                # The pip that comes with Python 3.11 takes only a path after -e.
+                return f'-e "{url2pathname(url.removeprefix("file://"))}[{extra}]"'
+            return f'"caption-assets[{extra}] @ {url}"'
     return f'"PATH/TO/caption-assets[{extra}]"'

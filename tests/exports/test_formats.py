@@ -225,7 +225,7 @@ def test_lance_reads_captionflows_columns(endpoint):
 def test_without_lance_the_error_says_how_to_install_it(endpoint, monkeypatch):
     captioned(folder_of("a.jpg"), endpoint)
     monkeypatch.setitem(sys.modules, "lance", None)
-    assert "caption-assets[lance] @ file://" in export("lance", "out.lance", code=2).err
+    assert '[lance]"' in export("lance", "out.lance", code=2).err
 
 
 def test_webshart_indexes_gain_captions_and_lose_nothing(endpoint):

@@ -142,7 +142,7 @@ def test_a_missing_vllm_names_this_project_by_its_place(fake_vllm, monkeypatch, 
     monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
     with pytest.raises(JobError) as caught:
         plans()
-    assert f'"caption-assets[vllm] @ {CHECKOUT.as_uri()}"' in str(caught.value)
+    assert f'-e "{CHECKOUT}[vllm]"' in str(caught.value)
 
 
 def test_an_adapter_is_served_by_vllm_and_refused_by_cpu(fake_vllm, tmp_path):

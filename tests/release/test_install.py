@@ -105,6 +105,8 @@ def test_it_works_outside_the_checkout(installed, origins, endpoint, monkeypatch
         assert json.loads(get("overview"))["tally"]["captioned"] == 6
         assert "<html" in get("")
     assert endpoint.count == 6
+    if sys.version_info < (3, 13):  # Later, this extra needs a Rust compiler.
+        _install_an_extra_as_told(program)
 
     if installer == "uv" or ALL:  # The daemon is slow to start, and needs the same of each.
         call(*program, "add", "photos", "--watch", 2)
@@ -119,6 +121,13 @@ def _materialize_one_partition(folder):
     words += ["--select", first["asset"], "--partition", first["partition"]]
     home = {"DAGSTER_HOME": str(Path("dagster_home").absolute())}
     call(folder / "bin/dagster", *words, env=os.environ | home)
+
+
+def _install_an_extra_as_told(program):
+    export = [*program, "export", "photos", "--to", "out.jsonl", "--max-clip-tokens", 75]
+    words = shlex.split(call(*export, code=2).partition("tokenizer: ")[2])
+    call(*(UV if words[0] == "uv" else words[:1]), *words[1:])
+    call(*export)
 
 
 def _submit_to_slurm(program, packages, monkeypatch):

@@ -103,6 +103,8 @@ async def _ask(endpoint: EndpointSettings) -> Finding:
     except faults.NotFound as fault:
         # Some hosted APIs have no list of models, and work all the same.
         return Finding("note" if model and url.endswith("/v1") else "problem", f"{url} {fault}.")
+    except faults.Throttled as fault:
+        return Finding("note", f"{url} {fault}.")
     except faults.Fatal as fault:
         return Finding("problem", f"{url} {fault}.")
     except faults.Fault as fault:
