@@ -184,11 +184,8 @@ def most_pictures(revision: Revision) -> int:
 
 def column_by_chunk(revision: Revision, name: str) -> Iterator[Any]:
     """One column of every record, without the cost of reading their texts."""
-    chunks = list(revision.chunks())
-    found = revision.results.files_by_chunk(chunks, revision.manifest.chunk_size)
-    for chunk, files in zip(chunks, found, strict=True):
-        if files:
-            yield revision.results.table(chunk, [name], files)[name]
+    for chunk, files in revision.stored():
+        yield revision.results.table(chunk, [name], files)[name]
 
 
 def _source_column(name: str) -> str:

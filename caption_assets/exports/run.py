@@ -52,9 +52,8 @@ def export(revision: Revision, settings: ExportSettings, notify: Callable[[str],
 def content_version(revision: Revision) -> str:
     """Changes when the rows, their results or the edits do. It reads no result file."""
     chunks = list(revision.chunks())
-    found = revision.results.files_by_chunk(chunks, revision.manifest.chunk_size)
     # A result file's name holds its checksum.
-    results = [sorted(file.path for file in files) for files in found]
+    results = [sorted(file.path for file in files) for _, files in revision.stored(chunks)]
     partitions = [chunk.partition for chunk in chunks]
     return digest(partitions, results, load_edits(revision.dataset.storage))
 

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from caption_assets.errors import UsageError
-from caption_assets.sources.folders.forgetting import without_removed_names
+from caption_assets.sources.folders.batches import without_removed_names
 from caption_assets.store.accounting import account
 from caption_assets.store.claims import live_workers
 from caption_assets.store.entries import entries

@@ -145,11 +145,9 @@ def sheets(
     revision: Revision, edits: Mapping[str, str], chunks: Sequence[Chunk] | None = None
 ) -> Iterator[Sheet]:
     """The chunks that have any records, one at a time."""
-    listed = list(revision.chunks()) if chunks is None else chunks
-    found = revision.results.files_by_chunk(listed, revision.manifest.chunk_size)
     field = revision.recipe.stages[-1].field
-    for chunk, files in zip(listed, found, strict=True):
-        if files and len(table := revision.results.table(chunk, files=files)):
+    for chunk, files in revision.stored(chunks):
+        if len(table := revision.results.table(chunk, files=files)):
             yield Sheet(chunk, table, field, edits)
 
 

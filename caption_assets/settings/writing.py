@@ -43,7 +43,8 @@ def _edited(present: bytes, fresh: bytes) -> bytes | None:
     old, new = read_yaml(present, _NAME), read_yaml(fresh, _NAME)
     if old == new:
         return present
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     editor, out = YAML(), io.BytesIO()
     editor.preserve_quotes, editor.width = True, _NEVER_FOLD

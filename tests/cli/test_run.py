@@ -210,7 +210,7 @@ def test_a_moved_source_can_be_named_in_dataset_yaml_and_a_persons_comments_are_
     saved.write_text(saved.read_text().replace("/photos", "/moved") + "# my note\n")
     cli("run", "set", "--concurrency", 2)
     assert endpoint.count == 2
-    assert "# my note" in Path("captions/set/dataset.yaml.old").read_text()
+    assert "# my note" in saved.read_text() and "concurrency: 2" in saved.read_text()
 
 
 def test_a_changed_recipe_or_a_mistyped_store_does_not_pass_for_an_empty_one(endpoint):

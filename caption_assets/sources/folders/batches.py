@@ -51,6 +51,16 @@ def save(entries: list[Entry], blobs: Blobs) -> str:
     return blobs.put(zlib.compress(msgspec.json.encode(entries)))
 
 
+def without_removed_names(shard: Shard, blobs: Blobs) -> Shard:
+    """A batch's file list keeps the names and metadata of removed pictures, until a prune."""
+    if shard.kind != KIND or not shard.removed:
+        return shard
+    entries = load(shard, blobs)
+    for row in shard.removed:
+        entries[row] = Entry(())
+    return replace(shard, index=save(entries, blobs))
+
+
 class Batches:
     """The batches of one listing, from which the next listing's are made."""
 

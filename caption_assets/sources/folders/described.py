@@ -91,9 +91,7 @@ class Descriptions:
                 self._rows[paths] = msgspec.json.decode(entry.metadata)
 
     def _find(self, folder: str, cell: str) -> str:
-        if (exact := posixpath.join(folder, cell)) in self._pictures:
-            return exact
-        path = posixpath.normpath(posixpath.join(folder, cell.strip().replace("\\", "/")))
+        path = posixpath.normpath(posixpath.join(folder, cell))
         return path if path in self._pictures else self._loosely.get(_loose(path), path)
 
 
