@@ -11,6 +11,7 @@ from caption_assets.engines import served_model
 from caption_assets.intake.configure import Values
 from caption_assets.intake.filtering import skipped_rows
 from caption_assets.intake.placing import place_shards
+from caption_assets.intake.sidecars import follow_sidecars
 from caption_assets.recipe.plan import plan_recipe
 from caption_assets.settings.dataset import Settings
 from caption_assets.settings.reading import validate
@@ -40,7 +41,9 @@ def sync(
             dataset.save_settings(manifest.settings)
         return manifest
 
-    return Revision(dataset, dataset.commit(build))
+    revision = Revision(dataset, dataset.commit(build))
+    follow_sidecars(revision, notify)
+    return revision
 
 
 def draft(

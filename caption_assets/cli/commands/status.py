@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from caption_assets.cli.app import command
-from caption_assets.cli.flags import StoreFlag, open_revision
+from caption_assets.cli.flags import StoreFlag, dataset_names, open_revision
 from caption_assets.cli.output import notify, one_line, say
 from caption_assets.errors import UsageError
 
@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
 @command("status", "Look and correct", "photos --json --partitions")
 def status(
-    name: Annotated[str | None, Argument(metavar="[NAME]", help="By default, all.")] = None,
+    name: Annotated[
+        str | None, Argument(metavar="NAME", help="By default, all.", autocompletion=dataset_names)
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     partitions: Annotated[bool, Option("--partitions", help="List every partition.")] = False,
     endpoints: Annotated[bool, Option("--endpoints", help="Count outputs by endpoint.")] = False,
