@@ -16,6 +16,9 @@ from caption_assets.store.tally import Tally
 AssetEvent = dg.AssetMaterialization | dg.AssetCheckEvaluation
 
 _KEYS_AT_ONCE = 10_000
+_MOST_IN_A_RUN = 100
+"""Chunks that others finished, for a run to turn green. Dagster would take many minutes over a
+large dataset that is new to its home, so the rest are left to the upkeep sensor."""
 
 
 def partitions_def(dataset_name: str, asset: str) -> dg.DynamicPartitionsDefinition:
@@ -57,9 +60,12 @@ def _register(
 
 
 def colour_events(
-    instance: dg.DagsterInstance, revision: Revision, tallies: Mapping[Chunk, Tally]
+    instance: dg.DagsterInstance,
+    revision: Revision,
+    tallies: Mapping[Chunk, Tally],
+    most: int | None = _MOST_IN_A_RUN,
 ) -> Iterator[dg.AssetMaterialization]:
-    """Turn red what is green but incomplete, and yield what should turn green."""
+    """Turn red what is green but incomplete, and yield up to `most` that should turn green."""
     lost, found = [], []
     for asset, own in by_asset(revision, tallies).items():
         key, keys = asset_key(revision, asset), [chunk.partition for chunk in own]
@@ -80,7 +86,7 @@ def colour_events(
             {DATASET_TAG: revision.name},
             f"The store no longer has all the rows of {len(lost):,} partition(s).",
         )
-    for report in found:
+    for report in found[:most]:
         yield materialization(revision, report)
 
 
@@ -100,5 +106,5 @@ def check_events(
 def corrections(
     instance: dg.DagsterInstance, revision: Revision, tallies: Mapping[Chunk, Tally]
 ) -> Iterator[AssetEvent]:
-    yield from colour_events(instance, revision, tallies)
+    yield from colour_events(instance, revision, tallies, most=None)
     yield from check_events(instance, revision, tallies)

@@ -32,6 +32,8 @@ class Scope:
     drain: threading.Event = field(default_factory=threading.Event)
     cleanup: ExitStack = field(default_factory=ExitStack)
     error: CaptionAssetsError | None = None
+    tally: Tally | None = None
+    """The whole dataset's, as `caption_missing` left it."""
 
     def as_resource(self) -> dg.ResourceDefinition:
         return _resource(lambda: self)

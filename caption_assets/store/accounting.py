@@ -32,12 +32,12 @@ Listed = tuple[Chunk, list[ResultFile]]
 
 def account(revision: Revision, chunks: Iterable[Chunk] | None = None) -> dict[Chunk, Tally]:
     """The tally of each chunk (by default, of all), in the order given."""
-    listed = _listed(revision, chunks)
-    cache = _TallyCache(revision)
-    tallies = {
-        chunk: cache.get(chunk, files) if files else _tally(chunk) for chunk, files in listed
-    }
-    stale = [(chunk, files) for chunk, files in listed if tallies[chunk] is None]
+    wanted = list(revision.chunks() if chunks is None else chunks)
+    if not (stored := revision.stored(wanted)):
+        return {chunk: _tally(chunk) for chunk in wanted}
+    cache = TallyCache(revision)
+    tallies = {chunk: cache.get(chunk, files) for chunk, files in stored}
+    stale = [(chunk, files) for chunk, files in stored if tallies[chunk] is None]
     saved = time.monotonic()
     for batch in _batches(stale):
         tables, damage = zip(*_read(revision, batch, _COUNTED), strict=True)
@@ -51,7 +51,7 @@ def account(revision: Revision, chunks: Iterable[Chunk] | None = None) -> dict[C
             saved = time.monotonic()
     if stale:
         cache.save()
-    return {chunk: tally for chunk, tally in tallies.items() if tally is not None}
+    return {chunk: tallies.get(chunk) or _tally(chunk) for chunk in wanted}
 
 
 def count(chunks: Sequence[Chunk], tables: Sequence["pa.Table"]) -> list[Tally]:
@@ -74,9 +74,10 @@ def missing_rows(revision: Revision, tallies: dict[Chunk, Tally]) -> Iterator[tu
     import pyarrow as pa
 
     incomplete = [chunk for chunk, tally in tallies.items() if tally.missing]
-    for chunk, files in _listed(revision, incomplete):
+    stored = dict(revision.stored(incomplete))
+    for chunk in incomplete:
         rows = chunk.wanted()
-        if files:
+        if files := stored.get(chunk):
             found = query(
                 """SELECT row FROM wanted
                    ANTI JOIN (SELECT row FROM records WHERE status <> 'retryable') USING (row)
@@ -92,7 +93,7 @@ def outputs_by_endpoint(revision: Revision) -> dict[str, int]:
     import pyarrow as pa
 
     counts: Counter[str] = Counter()
-    for batch in _batches([(chunk, files) for chunk, files in _listed(revision) if files], 20_000):
+    for batch in _batches(revision.stored(), 20_000):
         found = query(
             """SELECT output.endpoint, count(*) FROM (SELECT unnest(outputs) output FROM records)
                WHERE output.text IS NOT NULL GROUP BY ALL""",
@@ -129,12 +130,6 @@ def _tally(chunk: Chunk, groups: Iterable[_Group] = ()) -> Tally:
     )
 
 
-def _listed(revision: Revision, chunks: Iterable[Chunk] | None = None) -> list[Listed]:
-    wanted = list(revision.chunks() if chunks is None else chunks)
-    files = revision.results.files_by_chunk(wanted, revision.manifest.chunk_size)
-    return list(zip(wanted, files, strict=True))
-
-
 def _batches(listed: list[Listed], most_rows: int = _BATCH_ROWS) -> Iterator[list[Listed]]:
     batch: list[Listed] = []
     rows = 0
@@ -158,7 +153,7 @@ def _read(
         )
 
 
-class _TallyCache:
+class TallyCache:
     """Each chunk's tally, valid while its key and its files' names, sizes and times hold."""
 
     def __init__(self, revision: Revision) -> None:

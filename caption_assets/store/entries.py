@@ -45,11 +45,7 @@ class Entry:
 def entries(revision: Revision, chunks: Iterable[Chunk] | None = None) -> Iterator[Entry]:
     """Every row that has a record, of any status, in source order and one chunk at a time."""
     edits = load_edits(revision.dataset.storage)
-    listed = list(revision.chunks() if chunks is None else chunks)
-    found = revision.results.files_by_chunk(listed, revision.manifest.chunk_size)
-    for chunk, files in zip(listed, found, strict=True):
-        if not files:
-            continue
+    for chunk, files in revision.stored(chunks):
         table = revision.results.table(chunk, files=files)
         for start in range(0, len(table), 1000):
             for record in from_table(table[start : start + 1000]):

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
+import msgspec
 import xxhash
 
 from caption_assets.store.storage import Entry
@@ -19,7 +20,7 @@ SEALED_FOLDER = re.compile(rf"{SEALED}(-[1-9]\d*)?")
 NAME = re.compile(r"(\d+)-(\d+)_([0-9a-f]{16})\.parquet")
 
 
-class ResultFile(NamedTuple):
+class ResultFile(msgspec.Struct, frozen=True, order=True, array_like=True, gc=False):
     path: str
     """From the dataset's folder."""
     start: int

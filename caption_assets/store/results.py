@@ -48,17 +48,21 @@ class Results:
 
     def files_by_chunk(self, chunks: Sequence[Chunk], size: int) -> list[list[ResultFile]]:
         """The files that overlap each of `chunks`, from one listing."""
-        ranges: dict[str, list[tuple[int, int]]] = defaultdict(list)
+        by_shard: dict[str, list[Chunk]] = defaultdict(list)
         for chunk in chunks:
-            ranges[chunk.shard.id].append((chunk.start, chunk.stop))
-        ids = list(ranges.keys() & self.shard_ids() if len(ranges) > 1 else ranges)
-        listed = self._for_each(lambda id: self._list(id, folders_with(ranges[id])), ids)
-        found: dict[tuple[str, int], list[ResultFile]] = defaultdict(list)
-        for shard_id, files in zip(ids, listed, strict=True):
+            by_shard[chunk.shard.id].append(chunk)
+
+        def list_shard(shard_id: str) -> list[ResultFile]:
+            ranges = ((chunk.start, chunk.stop) for chunk in by_shard[shard_id])
+            return self._list(shard_id, folders_with(ranges))
+
+        ids = list(by_shard.keys() & self.shard_ids() if len(by_shard) > 1 else by_shard)
+        found: dict[str, dict[int, list[ResultFile]]] = defaultdict(lambda: defaultdict(list))
+        for shard_id, files in zip(ids, self._for_each(list_shard, ids), strict=True):
             for file in files:
                 for number in range(file.start // size, (file.stop - 1) // size + 1):
-                    found[shard_id, number].append(file)
-        return [found.get((chunk.shard.id, chunk.number), []) for chunk in chunks]
+                    found[shard_id][number].append(file)
+        return [found[chunk.shard.id][chunk.number] for chunk in chunks]
 
     def chunk_files(self, chunk: Chunk) -> list[ResultFile]:
         def overlaps(name: str) -> bool:

@@ -1,6 +1,6 @@
 """A dataset pinned at one manifest: the handle that runs, checks and exports work through."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ from caption_assets.sources.base import Shard, ShardReader
 from caption_assets.store.chunks import Chunk, decode_mask, split_shard
 from caption_assets.store.datasets import Dataset
 from caption_assets.store.manifest import Counted, Manifest, Place
+from caption_assets.store.result_files import ResultFile
 from caption_assets.store.results import Results
 
 if TYPE_CHECKING:
@@ -63,6 +64,12 @@ class Revision:
             if place.skipped and shard.rows:
                 skipped = decode_mask(self.dataset.blobs.get(place.skipped), shard.rows)
             yield from split_shard(shard, place, skipped, self.manifest.chunk_size, salt)
+
+    def stored(self, chunks: Iterable[Chunk] | None = None) -> list[tuple[Chunk, list[ResultFile]]]:
+        """Those of `chunks` (by default, of all) that have result files, with their files."""
+        wanted = list(self.chunks() if chunks is None else chunks)
+        found = self.results.files_by_chunk(wanted, self.manifest.chunk_size)
+        return [(chunk, files) for chunk, files in zip(wanted, found, strict=True) if files]
 
     @cached_property
     def settings(self) -> "Settings":

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import msgspec
 
 
-class Tally(msgspec.Struct, frozen=True, kw_only=True):
+class Tally(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """`total = captioned + failed + skipped + missing`."""
 
     total: int = 0

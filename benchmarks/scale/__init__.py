@@ -1,0 +1,1 @@
+"""What large datasets cost in time and memory, each figure beside its target."""
