@@ -11,6 +11,10 @@ telemetry:
 nux:
   enabled: false
 
+# Otherwise every event of every run is also printed in the terminal of `ui`.
+python_logs:
+  python_log_level: INFO
+
 run_queue:
   # Runs share the engine, and each takes seconds to start: four keep it full between shards.
   max_concurrent_runs: 4

@@ -81,7 +81,7 @@ class Committer:
             path = self._results.seal(task.chunk, records)
             # A file that holds others' records too is left for the index to read.
             self._reuse.flush([path] if path and not task.had_records else [])
-        table = self._results.table(task.chunk)
+        table = self._results.table(task.chunk, ("reason", "flags", "outputs"))
         self._claims.release(task.chunk)
         self._report(_describe(task, table))
 

@@ -8,9 +8,10 @@ from datetime import UTC, datetime
 from caption_assets.captioning.options import Options
 from caption_assets.captioning.rows import NEXT_STAGE
 from caption_assets.engines.base import Notify
-from caption_assets.sources.base import Row, ShardReader
+from caption_assets.sources.base import Row
 from caption_assets.store.chunks import Chunk
 from caption_assets.store.claims import Claims
+from caption_assets.store.cursor import Cursor
 from caption_assets.store.records import Record
 from caption_assets.store.revision import Revision
 
@@ -56,7 +57,7 @@ class Feeder:
         self._lifted = lifted_reasons(revision)
         self._began = datetime.now(UTC)
         self._allowed = options.limit
-        self._reader: tuple[str, int, ShardReader] | None = None
+        self._cursor = Cursor(revision)
 
     def batches(
         self, chunks: Iterable[Chunk], busy: Callable[[], bool]
@@ -78,8 +79,7 @@ class Feeder:
                 if last_look and len(held) == before:
                     return
         finally:
-            if self._reader:
-                self._reader[2].close()
+            self._cursor.close()
 
     def _round(
         self, chunks: Iterable[Chunk]
@@ -108,7 +108,7 @@ class Feeder:
             return
         batch: list[Row] = []
         size = 0
-        for row in self._open(chunk, rows).read(rows):
+        for row in self._cursor.read(chunk.shard, rows):
             batch.append(row)
             size += sum(len(picture) for picture in row.pictures if isinstance(picture, bytes))
             if len(batch) == _BATCH_ROWS or size > _BATCH_BYTES or row.index == rows[-1]:
@@ -129,15 +129,3 @@ class Feeder:
         # Workers that start together would otherwise use up a row's attempts one after another.
         just_tried = record.attempts and self._began <= record.time <= datetime.now(UTC)
         return not just_tried or record.reason == NEXT_STAGE
-
-    def _open(self, chunk: Chunk, rows: list[int]) -> ShardReader:
-        """The last chunk's reader, if it can carry on forwards from where it is."""
-        if self._reader and self._reader[0] == chunk.shard.id and self._reader[1] < rows[0]:
-            reader = self._reader[2]
-        else:
-            if self._reader:
-                self._reader[2].close()
-                self._reader = None
-            reader = self._revision.open(chunk.shard)
-        self._reader = (chunk.shard.id, rows[-1], reader)
-        return reader

@@ -4,6 +4,7 @@ import asyncio
 import socket
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import lru_cache
 
 import msgspec
 from msgspec.structs import replace
@@ -27,6 +28,10 @@ MOST_ATTEMPTS = 3
 """A retryable failure becomes permanent in the third run that meets it."""
 NEXT_STAGE = "next_stage"
 """The reason on a row whose earlier stages are done and whose later ones are not."""
+MAX_METADATA_BYTES = 16 << 20
+"""For a row's other columns, as JSON."""
+
+_digest = lru_cache(maxsize=256)(digest)
 
 
 @dataclass(slots=True)
@@ -36,6 +41,7 @@ class Job:
     prior: Record | None
     pictures: RowPictures
     outputs: list[Output] = field(default_factory=list)
+    metadata: bytes = b"{}"
     redo: int = 0
     paid: bool = False
     """A model was called for it."""
@@ -81,6 +87,11 @@ class RowCaptioner:
         return self._record(job, "retryable", RowError(NEXT_STAGE))
 
     async def _caption(self, job: Job) -> None:
+        metadata = msgspec.json.encode(job.row.metadata)
+        if len(metadata) > MAX_METADATA_BYTES:
+            limit = f"{MAX_METADATA_BYTES >> 20} MiB"
+            raise RowError("row_too_large", f"its other columns hold over {limit}")
+        job.metadata = metadata
         if job.prior:
             job.redo = job.prior.redo
             # Another host may have written it since this one's index caught up.
@@ -113,7 +124,8 @@ class RowCaptioner:
         key = reuse_key(content, call.fingerprint, call.prompt)
         while twin := self._in_flight.get(key):
             await twin.wait()
-        output = self._recall(job, stage, key) or self._recall_failure(job, stage, call, content)
+        failure_key = reuse_key(content, _failure_mark(stage, call), call.prompt)
+        output = self._recall(job, stage, self._reuse.find(key, failure_key))
         detail = "The same picture and prompt broke this rule before."
         if output is None:
             if not may_ask:
@@ -132,12 +144,16 @@ class RowCaptioner:
             raise RowError(output.flags[0], detail)
         return output.text
 
-    def _recall(self, job: Job, stage: Stage, key: bytes) -> Output | None:
-        """An earlier reply, judged again, since rules are no part of its key."""
-        for known in self._reuse.find(key):
+    def _recall(self, job: Job, stage: Stage, found: list[Known]) -> Output | None:
+        """An earlier reply, judged again since rules are no part of its key; or else a failure."""
+        if not found or found[0].redo < job.redo:
+            return None
+        for known in found:
             old = known.output
-            verdict = judge(Reply(old.raw or old.text or "", old.finish_reason), stage.settings)
-            if known.redo >= job.redo and not verdict.fault:
+            if old.text is None:
+                continue
+            verdict = judge(Reply(old.raw or old.text, old.finish_reason), stage.settings)
+            if not verdict.fault:
                 retries = [flag for flag in old.flags if flag.startswith("retried_")]
                 return replace(
                     self._adopt(job, stage, known),
@@ -145,13 +161,10 @@ class RowCaptioner:
                     raw=_raw(verdict),
                     flags=(*verdict.flags, *retries),
                 )
-        return None
-
-    def _recall_failure(self, job: Job, stage: Stage, call: Call, content: str) -> Output | None:
-        if self._options.retry_failed:
+        failure = next((known for known in found if known.output.text is None), None)
+        if failure is None or self._options.retry_failed:
             return None
-        found = self._reuse.find(reuse_key(content, _failure_mark(stage, call), call.prompt))
-        return self._adopt(job, stage, found[0]) if found and found[0].redo >= job.redo else None
+        return self._adopt(job, stage, failure)
 
     @staticmethod
     def _adopt(job: Job, stage: Stage, known: Known) -> Output:
@@ -176,7 +189,7 @@ class RowCaptioner:
             attempts=attempts or (job.prior.attempts if job.prior else 0),
             flags=tuple(sorted({*job.row.flags, *job.pictures.flags, *flags})),
             pictures=job.pictures.info,
-            metadata=msgspec.json.encode(job.row.metadata).decode(),
+            metadata=job.metadata.decode(),
             time=datetime.now(UTC),
             host=self._host,
             run_id=self._options.run_id,
@@ -209,7 +222,7 @@ def _raw(verdict: Verdict) -> str | None:
 
 def _failure_mark(stage: Stage, call: Call) -> str:
     """A failure is reused too, but only under the rules that made it one."""
-    return digest(call.fingerprint, stage.rules_fingerprint)
+    return _digest(call.fingerprint, stage.rules_fingerprint)
 
 
 def _storable(detail: str) -> str:

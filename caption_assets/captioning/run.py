@@ -1,6 +1,5 @@
 """The way in: caption what some chunks lack, and report as each one finishes."""
 
-import asyncio
 import dataclasses
 import itertools
 import queue
@@ -14,6 +13,7 @@ from caption_assets.captioning.feeder import lifted_reasons
 from caption_assets.captioning.fleet import split_into_passes
 from caption_assets.captioning.options import Event, Options, Progress
 from caption_assets.captioning.pipeline import Pass, Run
+from caption_assets.captioning.runtime import run_loop
 from caption_assets.intake.counting import counted_chunks
 from caption_assets.intake.sync import with_model_named
 from caption_assets.recipe.plan import Stage
@@ -89,7 +89,7 @@ def _work(run: Run, chunks: Sequence[Chunk], uncounted: Sequence[Shard]) -> None
             break
         with closing(Claims(revision.dataset.storage, options.run_id, label)) as claims:
             try:
-                asyncio.run(one_pass(stages, claims))
+                run_loop(one_pass(stages, claims))
             finally:
                 run.reuse.flush()
 

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so `--help` is quick."""
 
+import gc
 import importlib
 import pkgutil
 import sys
@@ -13,7 +14,19 @@ for module in pkgutil.iter_modules(commands.__path__):
     importlib.import_module(f"{commands.__name__}.{module.name}")
 
 
+class _WithoutPandas:
+    """pyarrow imports pandas wherever it is installed: half a second and 50 MB, for nothing."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("caption-assets does not load pandas", name=name)
+
+
 def main() -> None:
+    sys.meta_path.insert(0, _WithoutPandas())
+    # At the default of 700, the collector walks Dagster's objects again and again as they load.
+    gc.set_threshold(50_000)
     try:
         app(prog_name="caption-assets")
     except CaptionAssetsError as error:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from caption_assets.engines.base import Answer, Engine, Notify, Question
 from caption_assets.errors import UsageError
-from caption_assets.settings.engine import EndpointSettings, EngineSettings
+from caption_assets.settings.engine import EndpointSettings, EngineSettings, LocalKind
 from caption_assets.settings.stages import StageSettings
 
 __all__ = [
@@ -22,9 +22,7 @@ __all__ = [
 ]
 
 
-def engine_kind(
-    stage: StageSettings, settings: EngineSettings
-) -> Literal["vllm", "cpu", "endpoint"]:
+def engine_kind(stage: StageSettings, settings: EngineSettings) -> Literal[LocalKind, "endpoint"]:
     if stage.endpoints or (settings.endpoints and settings.kind == "auto"):
         return "endpoint"
     if settings.kind != "auto":

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
+from yarl import URL
 
 from caption_assets.engines import faults, limits
 from caption_assets.engines.chat import Completion, completion_in, dig, parse_json
@@ -18,6 +19,7 @@ from caption_assets.errors import JobError, UsageError
 from caption_assets.settings.engine import EndpointSettings
 
 KEY_VARIABLES = ("CAPTION_ASSETS_API_KEY", "OPENAI_API_KEY")
+_ROUTES = ("models", "chat/completions")
 
 
 class Client:
@@ -28,6 +30,7 @@ class Client:
         self._endpoint = endpoint
         self._key = key
         self._proxy = None if socket else _proxy_for(endpoint.url)
+        self._urls = {route: URL(f"{endpoint.url}/{route}") for route in _ROUTES}
         self._headers = {"Content-Type": "application/json"}
         if key:
             self._headers["Authorization"] = f"Bearer {key}"
@@ -79,7 +82,7 @@ class Client:
                 asyncio.timeout(seconds),
                 self._session.request(
                     "GET" if data is None else "POST",
-                    f"{self._endpoint.url}/{route}",
+                    self._urls[route],
                     data=data,
                     headers=self._headers,
                     proxy=self._proxy,
@@ -87,7 +90,7 @@ class Client:
                 ) as response,
             ):
                 body = bytearray()
-                async for piece in response.content.iter_any():
+                while piece := await response.content.readany():
                     body += piece
                     if len(body) > limits.REPLY_BYTES:
                         raise faults.Crashed(f"sent a reply of over {limits.REPLY_BYTES >> 20} MB")
@@ -104,7 +107,8 @@ class Client:
 
     def _checked(self, completion: Completion) -> Completion:
         reply = completion.reply
-        if reply.finish_reason == "content_filter":
+        # Gemini adds its cause to the name.
+        if (reply.finish_reason or "").startswith("content_filter"):
             raise faults.Rejected("blocked the reply with its content filter", "content_filter")
         if reply.finish_reason in ("abort", "error"):
             raise faults.Crashed(f"gave up on the reply (finish reason '{reply.finish_reason}')")

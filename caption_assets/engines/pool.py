@@ -139,8 +139,7 @@ class Pool:
         return Server(endpoint.url, model, client, pace, advice=address_advice(endpoint))
 
     def _managed(self, local: "LocalServer") -> Server:
-        url = local.url.rstrip("/").removesuffix("/v1") + "/v1"
-        client = Client(EndpointSettings(url=url), local.model, local.key, local.socket)
+        client = Client(EndpointSettings(url=local.url), local.model, local.key, local.socket)
         pace = Pace(self._concurrency or local.capacity)
         return Server(local.label, self._model or local.model, client, pace, local, up=True)
 

@@ -5,6 +5,7 @@ import re
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import simplejpeg
 from PIL import Image, JpegImagePlugin
@@ -110,8 +111,10 @@ def decode(jpeg: Jpeg, at_least: Size) -> Image.Image:
     """The picture at the smallest scale that the decoder offers above `at_least`."""
     if jpeg.channels == 4:
         _decode_strictly(jpeg, "CMYK", (1, 1))
-    elif picture := _decode_strictly(jpeg, "GRAY" if jpeg.channels == 1 else "RGBX", at_least):
-        return picture
+    else:
+        mode, colours = ("L", "GRAY") if jpeg.channels == 1 else ("RGBX", "RGBX")
+        if (pixels := _decode_strictly(jpeg, colours, at_least)) is not None:
+            return Image.frombuffer(mode, pixels.shape[1::-1], pixels, "raw", mode, 0, 1)
     # Pillow knows the conventions of CMYK and rare subsamplings, and forgives what viewers do.
     picture = JpegImagePlugin.JpegImageFile(io.BytesIO(jpeg.bare))
     picture.draft(None, at_least)
@@ -119,15 +122,13 @@ def decode(jpeg: Jpeg, at_least: Size) -> Image.Image:
     return picture
 
 
-def _decode_strictly(jpeg: Jpeg, colours: str, at_least: Size) -> Image.Image | None:
-    """None if the decoder complains, unless it is of missing pixels, which it would paint grey."""
+def _decode_strictly(jpeg: Jpeg, colours: str, at_least: Size) -> Any:
+    """Its pixels. None if the decoder complains, unless of missing ones, which it paints grey."""
     try:
-        pixels = simplejpeg.decode_jpeg(
+        return simplejpeg.decode_jpeg(
             jpeg.bare, colours, min_width=at_least[0], min_height=at_least[1], strict=True
         )
     except ValueError as error:
         if not jpeg.has_end or re.search("(?i)premature end|found marker 0xd9", str(error)):
             raise ValueError(_CUT) from None
         return None
-    mode = "L" if colours == "GRAY" else colours
-    return Image.frombuffer(mode, (pixels.shape[1], pixels.shape[0]), pixels, "raw", mode, 0, 1)

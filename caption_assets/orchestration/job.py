@@ -104,9 +104,10 @@ def _caption_missing(
     counted_late = {shard.id for shard in uncounted}
     worked_on = set()
     stopped_by = None
+    tallies, changed = account(revision), False
     try:
-        for report in step.caption(revision, account(revision), options, uncounted):
-            chunk = report.chunk
+        for report in step.caption(revision, tallies, options, uncounted):
+            chunk, changed = report.chunk, True
             if chunk.shard.id in counted_late:
                 name = partitions_name(revision.name, chunk.place.asset)
                 internals.add_partitions(instance, name, [chunk.partition])
@@ -120,11 +121,12 @@ def _caption_missing(
     if uncounted:
         revision = Revision(revision.dataset, revision.manifest)
         register_partitions(instance, revision)
-    tallies = account(revision)
+    if changed or uncounted or stopped_by or any(tally.missing for tally in tallies.values()):
+        tallies = account(revision)
     yield from colour_events(instance, revision, tallies)
     yield from check_events(instance, revision, tallies, always=worked_on)
     if stopped_by:
         raise stopped_by
-    left = add_up(tallies.values())
+    left = step.scope.tally = add_up(tallies.values())
     if left.missing and config.limit is None and not config.worker:
         raise Incomplete(left.describe_missing())

@@ -121,15 +121,15 @@ class ReuseIndex:
             self._writer.executemany("DELETE FROM files WHERE path = ?", gone)
         return whole
 
-    def find(self, key: bytes) -> list[Known]:
-        """Every output for the key that no `redo` has superseded, newest first."""
+    def find(self, *keys: bytes) -> list[Known]:
+        """Every output for these keys that no `redo` has superseded, newest first."""
         # Unflushed first: `flush` moves an entry to the table, and never the other way.
-        found = [known] if (known := self._unflushed.get(key)) else []
+        found = [known for key in keys if (known := self._unflushed.get(key))]
         with self._explained():
             stored = self._reader.execute(
-                "SELECT entry FROM outputs WHERE key = ? ORDER BY redo DESC, rowid DESC", (key,)
+                f"SELECT rowid, entry FROM outputs WHERE key IN ({','.join('?' * len(keys))})", keys
             ).fetchall()
-        found += [_decode_known(entry) for (entry,) in stored]
+        found += [_decode_known(entry) for _, entry in sorted(stored, reverse=True)]
         latest = max((known.redo for known in found), default=0)
         return [known for known in found if known.redo == latest]
 

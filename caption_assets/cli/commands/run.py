@@ -71,7 +71,7 @@ def caption_now(
         return 130
 
     revision.take_in_counts()
-    progress, tally = display.progress, add_up(account(revision).values())
+    progress, tally = display.progress, scope.tally or add_up(account(revision).values())
     if progress.done:
         reused = f", {progress.reused:,} of them with no model call" if progress.reused else ""
         took = duration(time.monotonic() - began)
