@@ -10,7 +10,9 @@ import psutil
 import pytest
 import yaml
 
+from caption_assets.engines.local.models import CPU_MODEL
 from tests.local_engines.runs import command, exported
+from tests.support.cli import status
 from tests.support.vllm import REAL_ENGINE, real_environment
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(1800)]
@@ -25,10 +27,13 @@ SCHEMA = {
 
 def subjects_named(captions, shared_data):
     keywords = json.loads((shared_data / "keywords.json").read_text("utf-8"))["keywords"]
-    assert captions.keys() == keywords.keys()
+    # A reply that breaks a rule is sampled again, so a row may fail. It then names nothing.
+    tally = status("photos")
+    assert (tally["captioned"], tally["missing"]) == (len(captions), 0)
+    assert tally["total"] == len(keywords)
     return sum(
-        bool(re.search(rf"\b({'|'.join(words)})(s|es)?\b", captions[key], re.IGNORECASE))
-        for key, words in keywords.items()
+        bool(re.search(rf"\b({'|'.join(keywords[key])})(s|es)?\b", caption, re.IGNORECASE))
+        for key, caption in captions.items()
     )
 
 
@@ -57,7 +62,7 @@ def test_real_vllm_names_most_subjects_and_keeps_to_a_schema(shared_data, monkey
     # Text-only, because the pictures are the slow part on a CPU.
     facts = {"prompt": "Classify: {column:caption}", "json_schema": SCHEMA, "text_only": True}
     stages = [{"name": "caption"}, {"name": "facts", "sampling": {"max_tokens": 96}, **facts}]
-    config = yaml.safe_dump({"engine": REAL_ENGINE, "stages": stages})
+    config = yaml.safe_dump({"engine": REAL_ENGINE, "model": CPU_MODEL, "stages": stages})
     Path("recipe.yaml").write_text(config, encoding="utf-8")
 
     assert command("run", shared_data / "photos", "--config", "recipe.yaml").count("Loading") == 1
@@ -65,5 +70,7 @@ def test_real_vllm_names_most_subjects_and_keeps_to_a_schema(shared_data, monkey
     outputs = {row["key"]: row["outputs"] for row in exported("photos")}
     captions = {key: fields["caption"][0] for key, fields in outputs.items()}
     assert subjects_named(captions, shared_data) >= 15, captions
+    # Left to itself, vLLM lets a model pad its JSON with blanks up to the token limit.
+    assert not {"cut_off", "invalid_json"} & status("photos")["reasons"].keys()
     for fields in outputs.values():
         jsonschema.validate(json.loads(fields["facts"][0]), SCHEMA)
