@@ -1,0 +1,49 @@
+"""What must hold after any fault, and the means to stop a run at a known place."""
+
+import asyncio
+import os
+import threading
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from caption_assets.store.datasets import Store
+from caption_assets.store.revision import Revision
+from tests.support.datasets import added, captioned_numbers, tally
+from tests.support.pictures import write_parquet
+
+LONG = "FAULTS_KILLS" in os.environ
+SLOTS = 8
+
+
+def dataset_of(endpoint, rows, chunk_size=25, concurrency=SLOTS, store=None):
+    source = write_parquet(Path("a.parquet"), range(rows))
+    engine = {"concurrency": concurrency}
+    return added(source, endpoint, store=store, chunk_size=chunk_size, engine=engine)
+
+
+def stall_after(endpoint, replies):
+    """Answer this many requests, and hold the rest until the returned event is set."""
+    go_on, answered = threading.Event(), iter(range(replies))
+
+    async def script(_):
+        if next(answered, None) is None:
+            while not go_on.is_set():
+                await asyncio.sleep(0.01)
+
+    endpoint.script = script
+    return go_on
+
+
+def saved(store=None):
+    """The numbers with a caption, once each is seen to be its own row's, and to be counted once."""
+    if not Store(store).has("set"):
+        return []
+    revision = Revision(Store(store).dataset("set"))
+    numbers, counts = captioned_numbers(revision), tally(revision)
+    assert len(set(numbers)) == len(numbers) == counts.captioned
+    assert (counts.failed, counts.skipped, counts.retryable) == (0, 0, {})
+    assert counts.missing == counts.total - len(numbers)
+    for file in Path("captions/set/results").rglob("*.parquet"):
+        pq.read_metadata(file)
+    return numbers
