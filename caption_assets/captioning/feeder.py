@@ -4,13 +4,14 @@ import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import takewhile
 
 from caption_assets.captioning.options import Options
 from caption_assets.captioning.rows import NEXT_STAGE
 from caption_assets.engines.base import Notify
 from caption_assets.sources.base import Row
 from caption_assets.store.chunks import Chunk
-from caption_assets.store.claims import Claims
+from caption_assets.store.claims import Claims, live_workers
 from caption_assets.store.cursor import Cursor
 from caption_assets.store.records import Record
 from caption_assets.store.revision import Revision
@@ -64,7 +65,12 @@ class Feeder:
     ) -> Generator[tuple[Task, list[Row]] | None, None, None]:
         """Each task's rows, a few at a time. None means that it is waiting for another run."""
         try:
+            here_before = self._workers() if self._options.read_ahead else set()
             held = yield from self._round(chunks)
+            # Of the runs that could go on, it falls to the newest, so one always does.
+            yield from self._round(
+                takewhile(lambda _: self._workers() <= here_before, self._options.read_ahead)
+            )
             told = False
             while held and self._allowed != 0:
                 last_look = self._options.worker is not None and not busy()
@@ -80,6 +86,9 @@ class Feeder:
                     return
         finally:
             self._cursor.close()
+
+    def _workers(self) -> set[str]:
+        return {worker.id for worker in live_workers(self._revision.dataset.storage)}
 
     def _round(
         self, chunks: Iterable[Chunk]

@@ -1,6 +1,7 @@
 """What one run is asked to do, and what it reports as it goes."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from threading import Event as Flag
 
@@ -20,6 +21,8 @@ class Options:
     """Leave a local engine running for a while, because another run is likely to follow."""
     drain: Flag = field(default_factory=Flag)
     """Set it to finish the requests in flight, send no more, and stop."""
+    read_ahead: Iterable[Chunk] = ()
+    """Chunks of runs that have yet to start, to go on with until one of them is captioning."""
 
 
 def parse_worker(text: str | None) -> tuple[int, int] | None:

@@ -46,10 +46,15 @@ def caption(
 
     due = {chunk: rows_due(tally) for chunk, tally in tallies.items()}
     chunks = _from_workers_start([chunk for chunk, rows in due.items() if rows], options)
-    if not (chunks or uncounted) or options.limit == 0:
+    ahead = iter(options.read_ahead)
+    if not chunks and (first := next(ahead, None)):
+        ahead = itertools.chain([first], ahead)
+    elif not (chunks or uncounted) or options.limit == 0:
         return
     named = with_model_named(revision)
     passes = len(split_into_passes(named.recipe.stages, named.settings.engine))
+    # With a second model to load, rows that were read ahead would be left half done.
+    options = dataclasses.replace(options, read_ahead=ahead if passes == 1 else ())
     rows = sum(due.values())
     progress = Progress(expected=passes * min(rows, options.limit or rows))
     events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()

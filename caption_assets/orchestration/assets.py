@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterator, Sequence
 import dagster as dg
 
 from caption_assets.captioning.options import ChunkReport, Options
-from caption_assets.errors import Incomplete, UsageError
+from caption_assets.errors import CaptionAssetsError, Incomplete, UsageError
 from caption_assets.orchestration.mirror import partitions_def
 from caption_assets.orchestration.names import COMPLETE, NO_FAILED_ROWS, op_name
+from caption_assets.orchestration.read_ahead import queued_chunks
 from caption_assets.orchestration.reports import asset_key, evaluations, materialization
 from caption_assets.orchestration.scope import SCOPE, Step, step_on
 from caption_assets.sources.base import Shard
@@ -67,9 +68,16 @@ def _materialize(
         for chunk, tally in tallies.items():
             if not tally.missing:
                 yield materialization(revision, ChunkReport(chunk, tally))
-        for report in step.caption(revision, tallies, Options(context.run.run_id)):
-            if not report.tally.missing:
-                yield materialization(revision, report)
+        ahead = queued_chunks(context.instance, context.run, revision)
+        options = Options(context.run.run_id, read_ahead=ahead)
+        try:
+            for report in step.caption(revision, tallies, options):
+                if report.chunk in tallies and not report.tally.missing:
+                    yield materialization(revision, report)
+        except CaptionAssetsError as error:
+            if add_up(account(revision, asked).values()).missing:
+                raise
+            step.notify(f"Stopped reading ahead for the next run: {error}")
 
     tallies = account(revision, chunks)
     for evaluation in evaluations(revision, asset, tallies):
