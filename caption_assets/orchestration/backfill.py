@@ -23,6 +23,12 @@ _LAUNCH = """mutation($params: LaunchBackfillParams!) {
         __typename ... on LaunchBackfillSuccess { backfillId } ... on Error { message } } }"""
 _STATUS = """query($id: String!) { partitionBackfillOrError(backfillId: $id) {
     ... on PartitionBackfill { status error { message } } } }"""
+# A run that failed with a cause would only fail again. One that died, as in a reboot, carries on.
+_RETRY_DEAD_RUNS = {
+    "dagster/max_retries": "3",
+    "dagster/retry_on_asset_or_op_failure": "false",
+    "dagster/retry_strategy": "ALL_STEPS",
+}
 _ENDED = {"COMPLETED", "COMPLETED_SUCCESS", "COMPLETED_FAILED", "FAILED", "CANCELED"}
 
 
@@ -62,13 +68,14 @@ def submit(webserver: Webserver, revision: Revision, tallies: Mapping[Chunk, Tal
     """Returns the backfill's id."""
     by_asset = incomplete_ranges(tallies)
     _await_keys(webserver, revision, tallies, by_asset)
+    tags = _RETRY_DEAD_RUNS | {DATASET_TAG: revision.name}
     params = {
         # An asset that is named twice keeps only its last range.
         "partitionsByAssets": [
             {"assetKey": {"path": [revision.name, asset]}, "partitions": {"ranges": ranges}}
             for asset, ranges in by_asset.items()
         ],
-        "tags": [{"key": DATASET_TAG, "value": revision.name}],
+        "tags": [{"key": key, "value": value} for key, value in tags.items()],
         "title": f"Missing rows of {revision.name}"[:255],
     }
     result = webserver.ask(_LAUNCH, params=params)["launchPartitionBackfill"]

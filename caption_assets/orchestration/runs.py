@@ -51,7 +51,7 @@ def fail_dead_runs(instance: dg.DagsterInstance, dataset: Dataset) -> None:
 
 
 def _is_dead(instance: dg.DagsterInstance, run: dg.DagsterRun, dataset: Dataset) -> bool:
-    if process := run.tags.get(PROCESS_TAG):
+    if process := _own_process(instance, run):
         if (alive := msgspec.json.decode(process, type=Process).alive()) is not None:
             return not alive
     # With no tag, it is before or after our step. A user's own steps may be silent for hours.
@@ -62,6 +62,13 @@ def _is_dead(instance: dg.DagsterInstance, run: dg.DagsterRun, dataset: Dataset)
     if any(worker.run_id == run.run_id for worker in live_workers(dataset.storage)):
         return False
     return time.time() - internals.last_event_time(instance, run.run_id) > SILENT_SECONDS
+
+
+def _own_process(instance: dg.DagsterInstance, run: dg.DagsterRun) -> str | None:
+    """A retry or a re-execution starts with its parent's tags, and so with its dead process."""
+    process = run.tags.get(PROCESS_TAG)
+    parent = instance.get_run_by_id(run.parent_run_id) if run.parent_run_id else None
+    return None if parent and parent.tags.get(PROCESS_TAG) == process else process
 
 
 def is_busy(instance: dg.DagsterInstance, dataset: Dataset) -> bool:

@@ -3,6 +3,7 @@
 `Nursery` is the test's end. Run as a program, this module is the other.
 """
 
+import atexit
 import gc
 import importlib
 import json
@@ -25,6 +26,7 @@ _PRELOADED = """
     dagster._core.storage.runs dagster._core.storage.event_log dagster._core.storage.schedules
     dagster._core.execution.execute_in_process dagster._core.launcher dagster._core.run_coordinator
     dagster._core.storage.sqlite_storage dotenv upath
+    caption_assets.settings.writing rich.progress typer.rich_utils uvloop numpy.ma
     duckdb pyarrow.compute pyarrow.parquet tests.support.datasets
 """
 
@@ -138,6 +140,7 @@ def _become(order):
     from caption_assets.cli import main
 
     os.setsid()
+    atexit.register(gc.freeze)  # Or its last collections would cost more than its work.
     # A shell starts background jobs with Ctrl-C ignored, and Python then leaves it so.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with open(os.devnull, "rb") as nothing, Path(order["log"]).open("ab") as log:

@@ -1,8 +1,10 @@
 """What must hold after any fault, and the means to stop a run at a known place."""
 
 import asyncio
+import http.client
 import os
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -35,8 +37,23 @@ def stall_after(endpoint, replies):
     return go_on
 
 
+def hear_out(endpoint):
+    """Let it read what a process sent just before it ended."""
+    for _ in range(3):
+        with closing(http.client.HTTPConnection("127.0.0.1", endpoint.port)) as connection:
+            connection.request("GET", "/stats")
+            connection.getresponse().read()
+
+
+def count_so_far(store=None):
+    return tally(Revision(Store(store).dataset("set"))).captioned
+
+
 def saved(store=None):
-    """The numbers with a caption, once each is seen to be its own row's, and to be counted once."""
+    """The numbers with a caption, once each is seen to be its own row's, and to be counted once.
+
+    No run may be writing.
+    """
     if not Store(store).has("set"):
         return []
     revision = Revision(Store(store).dataset("set"))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.faults.promises import SLOTS, dataset_of, saved, stall_after
+from tests.faults.promises import SLOTS, count_so_far, dataset_of, saved, stall_after
 from tests.faults.test_signals import SHORT_LEASE
 from tests.support.datasets import asked
 
@@ -21,7 +21,7 @@ def stalled_run(nursery, endpoint, ahead):
     dataset_of(endpoint, 50)
     go_on = stall_after(endpoint, 25)
     victim = nursery.start("run", "set", **host("far", ahead))
-    victim.until(lambda: endpoint.count == 25 + SLOTS and len(saved()) == 25)
+    victim.until(lambda: endpoint.count == 25 + SLOTS and count_so_far() == 25)
     return victim, go_on
 
 

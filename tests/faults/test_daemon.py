@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.faults.promises import LONG, saved, stall_after
+from tests.faults.promises import LONG, count_so_far, saved, stall_after
 from tests.support.cli import cli
 from tests.support.daemon import colours, open_home, running_ui, runs
 from tests.support.datasets import asked
@@ -38,7 +38,7 @@ def test_a_backfill_carries_on_by_itself_once_the_ui_is_started_again(endpoint):
 
     with running_ui(port=port):
         cli("backfill", "set")
-        eventually(lambda: endpoint.count == 25 + 2 * 2 and len(saved()) == 25, 400, every=1)
+        eventually(lambda: endpoint.count == 25 + 2 * 2 and count_so_far() == 25, 400, every=1)
         kill_the_ui_on(port)
     kept = saved()
     endpoint.reset()

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.faults.disks import Disk
-from tests.faults.promises import SLOTS, saved, stall_after
+from tests.faults.promises import SLOTS, count_so_far, hear_out, saved, stall_after
 from tests.support.datasets import asked
 from tests.support.needs import eventually
 from tests.support.pictures import write_parquet
@@ -23,13 +23,15 @@ def words(endpoint):
     return ["run", "set.parquet", "--endpoint", endpoint.url, *flags]
 
 
-def run_into(fault, nursery, endpoint, words, disk):
-    go_on = stall_after(endpoint, 35)
+def run_into(fault, nursery, endpoint, words, disk, after=35):
+    go_on = stall_after(endpoint, after)
     victim = nursery.start(*words, mounts_of=disk.holder)
-    victim.until(lambda: endpoint.count == 35 + SLOTS)
+    victim.until(lambda: endpoint.count == after + SLOTS)
     fault()
     go_on.set()
-    return victim.finish(1, 2)
+    printed = victim.finish(1, 2)
+    hear_out(endpoint)
+    return printed
 
 
 @pytest.mark.parametrize("full", FOLDERS)
@@ -38,7 +40,9 @@ def test_a_full_disk_is_named_and_with_room_the_same_command_finishes(
 ):
     with Disk(FOLDERS[full]) as disk:
         store = disk.path if full == "store" else None
-        assert REMEDIES[full] in run_into(disk.fill, nursery, endpoint, words, disk)
+        # Dagster frees some room after each chunk that it records, so its disk fills before any.
+        after = 5 if full == "home" else 35
+        assert REMEDIES[full] in run_into(disk.fill, nursery, endpoint, words, disk, after)
         kept = saved(store)
         disk.fill()
         again = nursery.start(*words, mounts_of=disk.holder).finish(0, 1, 2)
@@ -56,7 +60,7 @@ def test_a_read_only_store_stops_the_run_and_can_still_be_read(nursery, endpoint
         inside = {"mounts_of": disk.holder}
 
         def protect():
-            eventually(lambda: len(saved(disk.path)) == 35 and disk.remount("ro"))
+            eventually(lambda: count_so_far(disk.path) == 35 and disk.remount("ro"))
 
         assert "Make the store writable" in run_into(protect, nursery, endpoint, words, disk)
         endpoint.reset()

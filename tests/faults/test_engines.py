@@ -70,8 +70,8 @@ def test_an_endpoint_that_is_down_for_20_s_costs_no_row_and_is_waited_for(nurser
     endpoint.start()
     assert "Waiting for it to recover" in victim.finish()
     assert saved() == list(range(200))
-    # One more is the request that is replayed to see that it works.
-    assert len(asked(endpoint)) <= 200 + SLOTS + 1
+    # Those that were in flight, and the replays that show that it works.
+    assert len(asked(endpoint)) <= 200 + 2 * SLOTS
 
 
 def test_a_local_server_that_is_killed_is_started_again(nursery, endpoint, fake_vllm):  # noqa: F811

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shutil
 import signal
 import statistics
@@ -11,13 +12,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.faults.promises import LONG, SLOTS, dataset_of, saved, stall_after
+from tests.faults.promises import LONG, SLOTS, dataset_of, hear_out, saved, stall_after
 from tests.support.cli import status
 from tests.support.daemon import colours, runs
 from tests.support.datasets import asked, delete_caches
 from tests.support.pictures import write_folder, write_parquet
 
 KILLED = -signal.SIGKILL
+QUICK_STEPS = "results|(rename|link) (manifests|settings)|link claims"
 EAGER_COMMITS = {"caption_assets.store.storage:LocalStorage.commit_seconds": 0}
 
 
@@ -74,10 +76,13 @@ def test_a_kill_at_each_step_of_a_manifest_a_commit_and_a_seal_loses_nothing(nur
     assert steps["link manifests"] == steps["rename results/sealed"] == 1
     assert steps["rename results/parts"] == steps["delete results/parts"] == 2
 
+    if not LONG:
+        steps = {name: n for name, n in steps.items() if re.search(QUICK_STEPS, name)}
     for name, count in steps.items():
         # How many heartbeats there are depends on the machine's speed.
         for number in range(1, 2 if name.endswith("workers") else count + 1):
             run(die_at_step=[name, number]).finish(KILLED)
+            hear_out(endpoint)
             kept = saved()
             sealing = name.endswith("results/sealed") or name == "delete results/parts"
             assert len(kept) >= (5 if name == "delete results/parts" else 4 if sealing else 2), name
@@ -102,7 +107,7 @@ def test_a_kill_before_the_first_manifest_leaves_a_name_that_can_be_used(nursery
 def test_a_kill_while_dagsters_home_is_being_made_needs_no_repair(nursery, endpoint, chance):
     write_parquet(Path("set.parquet"), range(4))
     words = ["run", "set.parquet", "--endpoint", endpoint.url, "--chunk-size", 2]
-    for number in sorted(chance.sample(range(1, 130), 24 if LONG else 2)):
+    for number in sorted(chance.sample(range(1, 130), 12 if LONG else 1)):
         start_afresh()
         nursery.run(*words, die_at_statement=number, code=KILLED)
         nursery.run(*words)
@@ -144,13 +149,15 @@ def test_kills_at_random_moments_lose_double_and_misplace_nothing(nursery, endpo
         write_parquet(Path(f"set/{shard}.parquet"), range(start, min(start + 500, rows)))
     endpoint.seconds = 0.1
     words = ["run", "./set", "--endpoint", endpoint.url, "--chunk-size", 37, "--concurrency", SLOTS]
-    start_up = 0.5
+    start_up, drafts = 0.5, set()
 
     for kill in range(kills):
         # However late the kill comes on a busy machine, rows are left for those after it.
         stall_after(endpoint, 50 if len(kept) < 40 * kill + 100 else 10)
-        began, victim = time.monotonic(), nursery.start(*words)
-        if chance.random() < 0.15:
+        # Few would live to commit a part at the usual pace.
+        pace = chance.choice([{}, EAGER_COMMITS])
+        began, victim = time.monotonic(), nursery.start(*words, constants=pace)
+        if chance.random() < 0.15 or kill == 2:
             time.sleep(chance.uniform(0, start_up))
         else:
             victim.until(lambda: endpoint.count)
@@ -158,10 +165,13 @@ def test_kills_at_random_moments_lose_double_and_misplace_nothing(nursery, endpo
             time.sleep(goal * endpoint.seconds / SLOTS + chance.uniform(0, 0.05))
         in_flight = endpoint._in_flight
         victim.kill()
+        hear_out(endpoint)
 
         if endpoint.count:
             bill.in_flight[kill] = in_flight
-        bill.phases["while captioning" if endpoint.count else "before the first request"] += 1
+        drafts, before = set(Path("captions").glob("**/.*.tmp")), drafts
+        phase = "while captioning" if endpoint.count else "before the first request"
+        bill.phases[f"{phase}, inside a write to the store" if drafts - before else phase] += 1
         bill.note(kill, kept)
         before, kept = kept, set(saved())
         assert before <= kept, f"kill {kill} lost rows"

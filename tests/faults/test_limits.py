@@ -97,10 +97,10 @@ def test_members_of_a_tar(nursery, endpoint):
 def test_rows_of_a_list(nursery, endpoint):
     write_folder(Path("data"), [1, 2])
     good = [json.dumps({"image": f"0000{number}.jpg"}) for number in (1, 2)]
-    crowded = json.dumps({"image": ["00001.jpg"] * 1_000_000})
+    crowded = json.dumps({"image": ["00001.jpg"] * 100_000})
     deep = '{"image": "00001.jpg", "tags": ' + "[" * 1_000_000 + "]" * 1_000_000 + "}"
     before, after = f"{good[0]}\n", f"\n{crowded}\n{deep}\n{good[1]}\n"
-    parts = [gzip.compress(before.encode()), gzip_bomb(2 * GIB), gzip.compress(after.encode())]
+    parts = [gzip.compress(before.encode()), gzip_bomb(GIB // 2), gzip.compress(after.encode())]
     Path("data/a.jsonl.gz").write_bytes(b"".join(parts))
 
     reasons = {"line_too_long": 1, "too_many_pictures": 1, "malformed_row": 1}

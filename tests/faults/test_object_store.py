@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 from yarl import URL
 
-from tests.faults.promises import SLOTS, saved, stall_after
+from tests.faults.promises import SLOTS, hear_out, saved, stall_after
 from tests.support.datasets import asked
 from tests.support.pictures import write_parquet
 from tests.support.s3 import bucket, s3_server  # noqa: F401
@@ -86,6 +86,7 @@ def test_lost_replies_and_outages_of_the_store_cost_no_row(
         assert gateway.replies_lost
 
         write_parquet(Path("set.parquet"), range(100, 190))
+        hear_out(endpoint)
         endpoint.reset()
         patient = into_an_outage()
         patient.until(lambda: "Waiting for it to recover" in patient.printed)

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from caption_assets.store.claims import live_workers
-from tests.faults.promises import LONG, SLOTS, dataset_of, saved, stall_after
+from tests.faults.promises import LONG, SLOTS, dataset_of, hear_out, saved, stall_after
 from tests.support.cli import status
 from tests.support.daemon import runs
 from tests.support.datasets import asked, delete_caches
@@ -43,6 +43,7 @@ def test_sigterm_at_random_moments_ends_the_run_cleanly(nursery, endpoint, chanc
         time.sleep(chance.uniform(0, 1))
         victim.send(signal.SIGTERM)
         victim.finish(130, -signal.SIGTERM)
+        hear_out(endpoint)
         assert kept.isdisjoint(asked(endpoint))
         before, kept = kept, set(saved())
         assert before <= kept
@@ -69,7 +70,9 @@ def test_two_workers_finish_what_a_killed_third_held(nursery, endpoint):
     assert Counter(Counter(asked(endpoint)).values()) == {1: 596, 2: 4}
 
 
-def test_a_suspended_run_loses_its_chunks_and_doubles_no_row_when_it_wakes(nursery, endpoint):
+def test_a_suspended_run_loses_its_chunks_and_doubles_no_row_when_it_wakes(
+    nursery, endpoint, monkeypatch
+):
     dataset_of(endpoint, 50)
     go_on = stall_after(endpoint, 10)
     sleeper = nursery.start("run", "set", without_dagster=True)
@@ -77,6 +80,8 @@ def test_a_suspended_run_loses_its_chunks_and_doubles_no_row_when_it_wakes(nurse
     sleeper.send(signal.SIGSTOP)
     go_on.set()
 
+    # It may have been stopped in the instant for which it holds the reuse index's lock.
+    monkeypatch.setenv("CAPTION_ASSETS_CACHE", "another cache")
     nursery.run("run", "set", without_dagster=True, constants=SHORT_LEASE)
     assert saved() == list(range(50))
     sleeper.send(signal.SIGCONT)

@@ -132,7 +132,14 @@ def test_healing_leaves_a_live_run_alone_and_fails_a_dead_one(instance, endpoint
     rebooted = msgspec.structs.replace(me, boot="an earlier boot")
     instance.add_run_tags(run.run_id, {PROCESS_TAG: msgspec.json.encode(rebooted).decode()})
     assert heal.tick()
-    assert instance.get_run_by_id(run.run_id).is_failure
+    dead = instance.get_run_by_id(run.run_id)
+    assert dead.is_failure
+
+    family = {"parent_run_id": dead.run_id, "root_run_id": dead.run_id}
+    starting = dg.DagsterRunStatus.STARTING
+    retry = instance.add_run(dg.DagsterRun("job", status=starting, tags=dead.tags, **family))
+    assert not heal.tick()
+    assert not instance.get_run_by_id(retry.run_id).is_finished
 
 
 def test_a_run_that_cannot_be_seen_is_failed_only_after_a_long_silence(
