@@ -6,6 +6,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from caption_assets.orchestration.names import PROCESS_TAG
 from tests.faults.promises import LONG, count_so_far, saved, stall_after
 from tests.support.cli import cli
 from tests.support.daemon import colours, open_home, running_ui, runs
@@ -23,6 +24,10 @@ def kill_the_ui_on(port):
             process.kill()
 
 
+def runs_at_work():
+    return sum(bool(run.tags.get(PROCESS_TAG)) for run in runs())
+
+
 def backfill_statuses():
     with open_home() as instance:
         return [backfill.status.value for backfill in instance.get_backfills()]
@@ -38,7 +43,7 @@ def test_a_backfill_carries_on_by_itself_once_the_ui_is_started_again(endpoint):
 
     with running_ui(port=port):
         cli("backfill", "set")
-        eventually(lambda: endpoint.count == 25 + 2 * 2 and count_so_far() == 25, 400, every=1)
+        eventually(lambda: count_so_far() == 25 and runs_at_work() == 2, 400, every=1)
         kill_the_ui_on(port)
     kept = saved()
     endpoint.reset()
