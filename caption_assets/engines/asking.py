@@ -10,7 +10,7 @@ from caption_assets.engines.base import Answer, Question
 from caption_assets.engines.blame import Witness
 from caption_assets.engines.chat import request_fields
 from caption_assets.engines.pool import Pool
-from caption_assets.engines.recovery import Example, garbled, greet, take_down
+from caption_assets.engines.recovery import Example, examine, garbled, greet, take_down
 from caption_assets.engines.server import Server
 from caption_assets.errors import JobError, RowError
 from caption_assets.recipe.rules import judge
@@ -88,6 +88,7 @@ class ChatEngine:
         pool = self._pool
         if alone:
             await pool.waiting.until(lambda: server.busy == 1)
+            await self._rule_out_a_dying_server(course.example, server)
         if not server.up:
             return faults.Unreachable("went down")
         replies = server.pace.replies
@@ -98,6 +99,8 @@ class ChatEngine:
             pool.waiting.check()
             raise
         except faults.Fault as fault:
+            if isinstance(fault, faults.Crashed):
+                server.last_crash = time.monotonic()
             silent = isinstance(fault, faults.TimedOut) and server.pace.replies == replies
             if (silent or isinstance(fault, faults.Unreachable)) and course.sent >= server.up_since:
                 take_down(pool, server, fault, course.example)
@@ -106,6 +109,12 @@ class ChatEngine:
                 pool.stop_if_hopeless()
                 pool.tell_of_pause(server)
             return fault
+
+    async def _rule_out_a_dying_server(self, example: Example, server: Server) -> None:
+        """Or else the row that follows a killer would take the blame for what that one did."""
+        in_doubt = server.up and example.question and example.answered_at < server.last_crash
+        if in_doubt and (fault := await examine(self._pool, server, example)):
+            take_down(self._pool, server, fault, example)
 
     async def _attempts(self, course: _Course, server: Server) -> Answer:
         """Retries keep the slot: they go out at once, and all their evidence is of one server."""

@@ -31,6 +31,7 @@ class Server:
     up_since: float = 0.0
     deaths: int = 0
     last_active: float = 0.0
+    last_crash: float = 0.0
 
     greeted: bool = False
     answered: bool = False

@@ -54,9 +54,10 @@ def ask_rows(endpoints, rows, *, stage=None, window=1000, into=None, **settings)
                 results[number] = error
 
     async def main():
-        numbers = iter(range(rows))
+        wanted = range(rows) if isinstance(rows, int) else rows
+        numbers = iter(wanted)
         async with engine_of(stage, endpoints, **settings) as engine:
-            workers = [work(engine, numbers) for _ in range(min(window, rows))]
+            workers = [work(engine, numbers) for _ in range(min(window, len(wanted)))]
             for ending in await asyncio.gather(*workers, return_exceptions=True):
                 if ending:
                     raise ending

@@ -245,6 +245,21 @@ def test_a_row_that_kills_the_server_fails_alone_vllm_15764(server, managed, kil
     assert (results[1].endpoint, results[1].revision, managed.closed) == ("vllm:0", "abc", 1)
 
 
+def test_a_dying_server_is_not_held_against_the_rows_after_the_killer(server, managed):
+    """vLLM's front end outlives its engine, and answers 500 meanwhile."""
+
+    def script(request):
+        script.dead = script.dead or request.numbers[0] % 10 == 5
+        return error(500, "EngineCore encountered an issue.") if script.dead else None
+
+    async def restart(*_):
+        script.dead = False
+
+    script.dead, managed.restart, server.script = False, restart, script
+    killers = dict.fromkeys([15, 25], "engine_error")
+    assert failures(ask_rows([], [*range(5), *range(10, 30)], kind="vllm")) == killers
+
+
 def test_a_local_server_that_turns_to_gggg_is_restarted_vllm_35718(server, managed):
     server.script = lambda _: GARBLE if server.count > 300 else None
     results = ask_rows([], 400, kind="vllm")
