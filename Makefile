@@ -5,7 +5,7 @@ ENGINE ?= $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo vllm || echo c
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PINNED := --constraint constraints.txt
 
-.PHONY: demo test test-heavy lint bench
+.PHONY: demo test test-heavy lint faults bench
 
 demo: .venv/.with-demo .venv/.with-$(ENGINE)
 	$(BIN)/python examples/demo_photos.py demo/photos
@@ -25,8 +25,22 @@ lint: .venv/.with-lint .venv/.with-test .venv/.with-cpu
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.with-test
+# The long set of faults, with 200 kills.
+KILLS ?= 200
+SEED ?= 0
+faults: .venv/.with-test
+	FAULTS_KILLS=$(KILLS) FAULTS_SEED=$(SEED) $(BIN)/python -m pytest -q -s tests/faults
+
+# About 40 minutes, on a machine with nothing else to do.
+bench: .venv/.with-test .venv-peers/.installed
 	$(BIN)/python -m benchmarks.throughput
+	$(BIN)/python -m benchmarks.big_pictures
+	$(BIN)/python -m benchmarks.scale
+
+.venv-peers/.installed: benchmarks/clients/requirements.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

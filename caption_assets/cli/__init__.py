@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so `--help` is quick."""
 
+import atexit
 import gc
 import importlib
 import pkgutil
@@ -25,8 +26,9 @@ class _WithoutPandas:
 
 def main() -> None:
     sys.meta_path.insert(0, _WithoutPandas())
-    # At the default of 700, the collector walks Dagster's objects again and again as they load.
+    # Or else the collector walks Dagster's objects again and again as they load, and at the exit.
     gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="caption-assets")
     except CaptionAssetsError as error:
