@@ -1,154 +1,125 @@
 """How full `run` keeps an engine, as a share of what a bare client gets from the same one.
 
-The bare client sends the same JPEGs with no checks and no storage. Rates run from the engine's
-first request to its last reply. Rounds are interleaved, and the medians are reported.
+    python -m benchmarks.throughput [WORKLOAD]... [--rounds 3] [--only CLIENT]... [--keep FOLDER]
 
-    python -m benchmarks.throughput [engine-bound] [client-bound] [--rounds 3]
+Rates run from the engine's first request to its last reply. Rounds are interleaved, and the
+medians are reported. `make bench` makes the venv that datatrove and Daft need.
 """
 
 import argparse
-import asyncio
-import io
-import json
 import os
-import statistics
+import signal
 import subprocess
-import sys
 import tempfile
-import urllib.request
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass
+import time
+from contextlib import ExitStack, chdir
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
-import aiohttp
-import numpy as np
-import pyarrow as pa
+import psutil
 import pyarrow.parquet as pq
-import pybase64
-from PIL import Image
 
-from tests.support.pictures import painted
+from benchmarks import bench
+from tests.support.daemon import running_ui
+from tests.support.needs import eventually
+from tests.support.web import PictureHost
 
-
-@dataclass(frozen=True)
-class Workload:
-    slots: int
-    seconds: float
-    shards: int
-    rows: int
-    """In each shard."""
+CLIENTS = ("bare", "run", "datatrove", "daft")
+SLOW, FAST = (128, 1.0), (256, 0.05)
+"""Engines: their slots, and the mean seconds for a request."""
 
 
-WORKLOADS = {
-    "engine-bound": Workload(slots=128, seconds=1, shards=8, rows=500),
-    "client-bound": Workload(slots=256, seconds=0.05, shards=10, rows=1000),
-}
+def captions(client, data, rows, engine, *flags):
+    with bench.engine(*engine) as url, bench.workplace() as place:
+        used = bench.measured([*bench.client_line(client, data, url, engine[0]), *flags], place)
+        launch = bench.stats(url)["first_request"] - used.pop("launched")
+        return {"per s": bench.rate_at(url, rows), "launch s": launch} | used
 
 
-def write_shards(folder, workload):
-    """Distinct 512x384 JPEGs, with enough grain to weigh what a photograph does."""
-    grain = np.random.default_rng(0).integers(0, 24, (384, 512, 3), np.uint8)
-    folder.mkdir()
-    for shard in range(workload.shards):
-        pictures = []
-        for number in range(shard * workload.rows, (shard + 1) * workload.rows):
-            cells = np.asarray(Image.open(io.BytesIO(painted(number, (512, 384)))))
-            buffer = io.BytesIO()
-            Image.fromarray(cells // 4 * 3 + grain).save(buffer, "JPEG", quality=80)
-            pictures.append(buffer.getvalue())
-        table = pa.table({"image": pictures})
-        pq.write_table(table, folder / f"{shard:02}.parquet", row_group_size=100)
+def engine_bound(folder):
+    """128 slots x 1 s, 8 shards x 500 rows"""
+    data = bench.write_shards(folder / "8x500", 8, 500)
+    trials = {client: partial(captions, client, data, 4000, SLOW) for client in CLIENTS}
+    return trials | {"backfill": partial(_backfill, data, 4000)}
 
 
-@contextmanager
-def engine(workload):
-    line = [sys.executable, "-m", "tests.support.endpoint"]
-    line += ["--slots", str(workload.slots), "--seconds", str(workload.seconds)]
-    with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            yield process.stdout.readline().strip()
-        finally:
-            process.terminate()
+def _backfill(data, rows):
+    """Nothing is set but the engine's address: the concurrency and the queue are our defaults."""
+    with bench.engine(*SLOW) as url, bench.workplace() as place:
+        add = ["add", data, "--name", "set", "--endpoint", url, "--model", "stand-in"]
+        bench.measured([*bench.OURS, *add], place)
+        with chdir(place["cwd"]), mock.patch.dict(os.environ, place["env"]), running_ui():
+            bench.measured([*bench.OURS, "backfill", "set", "--wait"], place)
+        return {"per s": bench.rate_at(url, rows)}
 
 
-def rate_at(url, rows):
-    with urllib.request.urlopen(url.replace("/v1", "/stats")) as reply:
-        stats = json.load(reply)
-    assert stats["requests"] == rows, stats
-    return rows / (stats["last_reply"] - stats["first_request"])
+def urls(folder):
+    """128 slots x 1 s, 8 lists x 500 URLs on 8 hosts that take 200 ms; a fifth of them dead"""
+    live = bench.write_shards(folder / "8x400", 8, 400)
+    return {
+        "bare": partial(captions, "bare", live, 3200, SLOW),
+        "run": partial(_from_urls, pq.read_table(live)["image"].to_pylist()),
+    }
 
 
-async def bare_client(url, data, slots):
-    files = sorted(data.iterdir())
-    pictures = iter([p for file in files for p in pq.read_table(file)["image"].to_pylist()])
-
-    async def send(session):
-        for picture in pictures:
-            link = "data:image/jpeg;base64," + pybase64.b64encode_as_string(picture)
-            content = [
-                {"type": "text", "text": "Describe this image."},
-                {"type": "image_url", "image_url": {"url": link}},
-            ]
-            body = {"model": "stand-in", "messages": [{"role": "user", "content": content}]}
-            async with session.post(f"{url}/chat/completions", json=body) as reply:
-                await reply.json()
-
-    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
-        await asyncio.gather(*(send(session) for _ in range(slots)))
+def _from_urls(pictures):
+    with ExitStack() as stack:
+        hosts = [stack.enter_context(PictureHost(0.2, pictures.__getitem__)) for _ in range(8)]
+        lines = []
+        for number in range(len(pictures)):
+            host = hosts[number // 8 % 8]
+            lines.append(host.url(number))
+            if number % 4 == 3:
+                lines.append((host.not_found_url if number % 8 == 3 else host.refused_url)(number))
+        lists = Path(stack.enter_context(tempfile.TemporaryDirectory()), "lists")
+        lists.mkdir()
+        for start in range(0, len(lines), 500):
+            text = "\n".join(["url", *lines[start : start + 500]])
+            (lists / f"{start:04}.csv").write_text(text, encoding="utf-8")
+        return captions("run", lists, len(pictures), SLOW, "--allow-private-hosts")
 
 
-def our_run(url, data, slots):
-    """Returns its peak memory, in MB."""
-    line = [sys.executable, "-m", "caption_assets", "run", data, "--endpoint", url]
-    line += ["--model", "stand-in", "--concurrency", str(slots)]
-    with tempfile.TemporaryDirectory() as folder:
-        env = os.environ | {
-            "CAPTION_ASSETS_CACHE": f"{folder}/cache",
-            "CAPTION_ASSETS_STORE": f"{folder}/captions",
-            "DAGSTER_HOME": f"{folder}/dagster_home",
-        }
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        _, status, usage = os.wait4(subprocess.Popen(line, env=env, **quiet).pid, 0)
-    assert status == 0
-    return usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10)
+def client_bound(folder):
+    """256 slots x 50 ms, 10 shards x 1,000 rows; and `run` on ten times the rows"""
+    data = bench.write_shards(folder / "10x1000", 10, 1000)
+    return {client: partial(captions, client, data, 10_000, FAST) for client in CLIENTS} | {
+        "run x10": lambda: captions(
+            "run", bench.write_shards(folder / "100x1000", 100, 1000), 100_000, FAST
+        )
+    }
 
 
-def measure(name, rounds):
-    workload = WORKLOADS[name]
-    rows = workload.shards * workload.rows
-    bare, ours, peaks = [], [], []
-    with tempfile.TemporaryDirectory() as folder:
-        data = Path(folder, "data")
-        # In processes of their own: a child's peak memory starts from its parent's.
-        apart(write_shards, data, workload)
-        for _ in range(rounds):
-            with engine(workload) as url:
-                apart(run_bare_client, url, data, workload.slots)
-                bare.append(rate_at(url, rows))
-            with engine(workload) as url:
-                peaks.append(our_run(url, data, workload.slots))
-                ours.append(rate_at(url, rows))
-    bare, ours, peak = map(statistics.median, (bare, ours, peaks))
-    print(
-        f"{name}: bare client {bare:.1f}/s, run {ours:.1f}/s, "
-        f"ratio {ours / bare:.2f}, peak memory {peak:.0f} MB"
-    )
+def killed(folder):
+    """128 slots x 0.5 s, 1,500 rows; kill -9 after 800 requests, then the same command again"""
+    data = bench.write_shards(folder / "3x500", 3, 500)
+    return {client: partial(_repeats, client, data, 1500) for client in CLIENTS[1:]}
 
 
-def run_bare_client(*arguments):
-    asyncio.run(bare_client(*arguments))
+def _repeats(client, data, rows):
+    with bench.engine(128, 0.5) as url, bench.workplace() as place:
+        line = bench.client_line(client, data, url, 128)
+        with subprocess.Popen(line, **bench.QUIET, **place) as process:
+            eventually(lambda: bench.stats(url)["requests"] >= 800, every=0.037)
+            for victim in [process, *psutil.Process(process.pid).children(recursive=True)]:
+                victim.send_signal(signal.SIGKILL)
+        time.sleep(0.2)
+        bench.measured(line, place)
+        repeated = bench.stats(url)["requests"] - rows
+        return {"repeated": repeated, "s of work beyond those in flight": (repeated - 128) / 256}
 
 
-def apart(function, *arguments):
-    with ProcessPoolExecutor(1) as pool:
-        pool.submit(function, *arguments).result()
-
+WORKLOADS = {f.__name__.replace("_", "-"): f for f in (engine_bound, urls, client_bound, killed)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
+    parser.add_argument("workloads", nargs="*", default=WORKLOADS, help=", ".join(WORKLOADS))
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", action="append", help="Compare only this with the bare client.")
+    parser.add_argument("--keep", type=Path, help="A folder in which to keep the pictures.")
     options = parser.parse_args()
-    for workload in options.workloads:
-        measure(workload, options.rounds)
+    with tempfile.TemporaryDirectory() as scratch:
+        for workload in map(WORKLOADS.get, options.workloads):
+            trials = workload((options.keep or Path(scratch)).absolute())
+            chosen = {n: t for n, t in trials.items() if n in ["bare", *(options.only or trials)]}
+            bench.report(workload.__doc__, bench.interleaved(chosen, options.rounds), "bare")
