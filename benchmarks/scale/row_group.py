@@ -1,12 +1,11 @@
 """the peak memory of `run` on a Parquet shard with one 1 GB row group
 
-It is written with pyarrow's defaults, which put 1,024 values in a page whatever their size. With
-the larger pictures, the whole gigabyte is one page.
+It is written with pyarrow's defaults, which put 1,024 values in a page whatever their size. Its
+pictures weigh 1 MB, so the whole gigabyte is one page: the worst case.
 """
 
 import io
 import tempfile
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,32 +19,28 @@ from tests.support.datasets import captioned_numbers
 from tests.support.endpoint import StandIn
 from tests.support.pictures import painted
 
-GROUP_BYTES = 1_000_000_000
-SHAPES = {"250 KB": (250_000, (800, 600)), "1 MB": (1_000_000, (1152, 896))}
+GROUP_BYTES, PICTURE_BYTES = 1_000_000_000, 1_000_000
+_SIZE = (1152, 896)
 _NUMBERS = 61
 
 
 def measure(bench):
-    folders = {
-        name: made_once(bench.data / f"row-group-{shape[0]}", partial(_write, *shape))
-        for name, shape in SHAPES.items()
-    }
-    _, peaks = bench.medians(lambda: ((name, _run(folder)) for name, folder in folders.items()))
-    for name, peak in peaks.items():
-        bench.at_most(f"pictures of {name}", peak, 1000, "MB")
+    folder = made_once(bench.data / "row-group", _write)
+    _, peaks = bench.medians(lambda: [("run", _run(folder))])
+    bench.at_most("peak memory", peaks["run"], 1000, "MB")
 
 
-def _write(weight, size, folder):
+def _write(folder):
     """Grainy JPEGs of a few numbers, each made distinct and brought to weight by its last bytes."""
     rng = np.random.default_rng(0)
-    grain = rng.integers(0, 40, (*size[::-1], 3), np.uint8)
+    grain = rng.integers(0, 40, (*_SIZE[::-1], 3), np.uint8)
     jpegs = []
     for number in range(_NUMBERS):
-        cells = np.asarray(Image.open(io.BytesIO(painted(number, size))))
+        cells = np.asarray(Image.open(io.BytesIO(painted(number, _SIZE))))
         Image.fromarray(cells // 4 * 3 + grain).save(buffer := io.BytesIO(), "JPEG", quality=85)
         jpegs.append(buffer.getvalue())
-    numbers = [row % _NUMBERS for row in range(GROUP_BYTES // weight)]
-    pictures = [jpegs[n] + rng.bytes(weight - len(jpegs[n])) for n in numbers]
+    numbers = [row % _NUMBERS for row in range(GROUP_BYTES // PICTURE_BYTES)]
+    pictures = [jpegs[n] + rng.bytes(PICTURE_BYTES - len(jpegs[n])) for n in numbers]
     pq.write_table(pa.table({"image": pictures, "number": numbers}), folder / "shard.parquet")
 
 
