@@ -53,8 +53,9 @@ def caption(
         return
     named = with_model_named(revision)
     passes = len(split_into_passes(named.recipe.stages, named.settings.engine))
-    # With a second model to load, rows that were read ahead would be left half done.
-    options = dataclasses.replace(options, read_ahead=ahead if passes == 1 else ())
+    if options.read_ahead:
+        # With a second model to load, rows that were read ahead would be left half done.
+        options = dataclasses.replace(options, read_ahead=ahead if passes == 1 else ())
     rows = sum(due.values())
     progress = Progress(expected=passes * min(rows, options.limit or rows))
     events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import dagster as dg
@@ -89,6 +90,12 @@ def _pinned(step: Step, dataset: Dataset, config: CaptionMissing) -> Revision:
     return revision
 
 
+def _bring_up_to_date(instance: dg.DagsterInstance, revision: Revision) -> None:
+    fail_dead_runs(instance, revision.dataset)
+    register_partitions(instance, revision)
+    reload_if_behind(revision.dataset.store)
+
+
 def _caption_missing(
     step: Step, revision: Revision, config: CaptionMissing
 ) -> Iterator[AssetEvent]:
@@ -96,10 +103,10 @@ def _caption_missing(
     options = Options(
         step.context.run.run_id, config.limit, config.retry_failed, parse_worker(config.worker)
     )
-    fail_dead_runs(instance, revision.dataset)
-    register_partitions(instance, revision)
-    reload_if_behind(revision.dataset.store)
-
+    # The engine need not wait for this, which takes seconds for a large new dataset.
+    told = step.scope.cleanup.enter_context(ThreadPoolExecutor(1, "dagster")).submit(
+        _bring_up_to_date, instance, revision
+    )
     uncounted = revision.uncounted()
     counted_late = {shard.id for shard in uncounted}
     worked_on = set()
@@ -107,6 +114,7 @@ def _caption_missing(
     tallies, changed = account(revision), False
     try:
         for report in step.caption(revision, tallies, options, uncounted):
+            told.result()
             chunk, changed = report.chunk, True
             if chunk.shard.id in counted_late:
                 name = partitions_name(revision.name, chunk.place.asset)
@@ -118,6 +126,7 @@ def _caption_missing(
     except CaptionAssetsError as error:
         stopped_by = error
 
+    told.result()
     if uncounted:
         revision = Revision(revision.dataset, revision.manifest)
         register_partitions(instance, revision)
