@@ -20,11 +20,13 @@ def _requirement(extra: str) -> str:
             origin = json.loads(recorded)
             url = origin["url"]
             if vcs := origin.get("vcs_info"):
+                # The pip that comes with Python 3.11 wants a host in such a URL.
+                url = url.replace("file:///", "file://localhost/", 1)
                 url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
             if origin.get("dir_info", {}).get("editable"):
                 from urllib.request import url2pathname
 
-                # The pip that comes with Python 3.11 takes only a path after -e.
+                # It also takes only a path after -e.
                 return f'-e "{url2pathname(url.removeprefix("file://"))}[{extra}]"'
             return f'"caption-assets[{extra}] @ {url}"'
     return f'"PATH/TO/caption-assets[{extra}]"'

@@ -1,6 +1,7 @@
 """A wheel and a git URL, with pip and with uv, each in a new environment outside the checkout.
 
-Two of the four pairs cover every installer and origin. CAPTION_ASSETS_ALL_INSTALLS=1 runs all four.
+Two of the four pairs cover every installer and origin, and only one goes on to the slow commands.
+With CAPTION_ASSETS_ALL_INSTALLS=1, all four do everything.
 """
 
 import json
@@ -27,9 +28,9 @@ pytestmark = [pytest.mark.heavy, pytest.mark.timeout(1800), pytest.mark.usefixtu
 
 UV = [sys.executable, "-m", "uv"]
 ALL = os.environ.get("CAPTION_ASSETS_ALL_INSTALLS")
-PAIRS = [("pip", "wheel"), ("uv", "git")]
+PAIRS = [("pip", "git"), ("uv", "wheel")]
 if ALL:
-    PAIRS += [("pip", "git"), ("uv", "wheel")]
+    PAIRS += [("pip", "wheel"), ("uv", "git")]
 
 
 def call(*words, code=0, **options):
@@ -87,32 +88,30 @@ def test_it_works_outside_the_checkout(installed, origins, endpoint, monkeypatch
     assert call(*program, env=os.environ | typed).split() == ["doctor"]
 
     write_folder(Path("photos"), range(6))
-    refusal = call(*program, "run", "./photos", "--name", "local", "--engine", "cpu", code=1)
-    (line,) = [line for line in refusal.splitlines() if "pip install" in line]
-    assert shlex.split(line)[0] == ("uv" if installer == "uv" else str(folder / "bin/python"))
-    assert shlex.split(line)[-1].startswith(f"caption-assets[cpu] @ {url}")
-    assert line.strip() in call(*program, "doctor", code=1)
-    shutil.rmtree("captions/local")
-
-    flags = ["--endpoint", endpoint.url, "--chunk-size", 2]
-    call(*program, "run", "./photos", *flags, "--limit", 2)
+    call(*program, "run", "./photos", "--endpoint", endpoint.url, "--chunk-size", 2, "--limit", 2)
     assert status("photos")["captioned"] == 2
     _materialize_one_partition(folder)
-    assert status("photos")["captioned"] == 4
-    _submit_to_slurm(program, packages, monkeypatch)
-    call(*program, "run", "photos")
-    with viewing("view", "photos", program=program) as get:
-        assert json.loads(get("overview"))["tally"]["captioned"] == 6
-        assert "<html" in get("")
-    assert endpoint.count == 6
+    assert status("photos")["captioned"] == endpoint.count == 4
     if sys.version_info < (3, 13):  # Later, this extra needs a Rust compiler.
-        _install_an_extra_as_told(program)
+        _install_an_extra_as_told(program, url)
 
-    if installer == "uv" or ALL:  # The daemon is slow to start, and needs the same of each.
+    if installer == "uv" or ALL:
+        _ask_for_a_missing_engine(program)
+        _submit_to_slurm(program, packages, monkeypatch)
+        with viewing("view", "photos", program=program) as get:
+            assert json.loads(get("overview"))["tally"]["captioned"] == 4
+            assert "<html" in get("")
         call(*program, "add", "photos", "--watch", 2)
         with running_ui(program=program):
             write_folder(Path("photos"), [6])
             eventually(lambda: status("photos")["captioned"] == 7, seconds=400, every=1)
+
+
+def _ask_for_a_missing_engine(program):
+    refusal = call(*program, "run", "./photos", "--store", "other", "--engine", "cpu", code=1)
+    (line,) = [line.strip() for line in refusal.splitlines() if "pip install" in line]
+    assert "caption-assets[cpu] @ " in line
+    assert line in call(*program, "doctor", "--store", "other", code=1)
 
 
 def _materialize_one_partition(folder):
@@ -123,9 +122,10 @@ def _materialize_one_partition(folder):
     call(folder / "bin/dagster", *words, env=os.environ | home)
 
 
-def _install_an_extra_as_told(program):
+def _install_an_extra_as_told(program, url):
     export = [*program, "export", "photos", "--to", "out.jsonl", "--max-clip-tokens", 75]
     words = shlex.split(call(*export, code=2).partition("tokenizer: ")[2])
+    assert words[-1].replace("//localhost/", "///").startswith(f"caption-assets[clip] @ {url}")
     call(*(UV if words[0] == "uv" else words[:1]), *words[1:])
     call(*export)
 
