@@ -1,5 +1,4 @@
 # Edit freely; the next `caption-assets run` or `add` puts it in force.
-# A flag that changes a setting rewrites this file, and keeps yours as dataset.yaml.old.
 source:
   location: hf://datasets/fixture/table
 where: number != 101
@@ -14,5 +13,5 @@ stages:
 engine:
   kind: auto
   endpoints:
-  - http://127.0.0.1:38365/v1
+  - http://127.0.0.1:41579/v1
 model: stand-in
