@@ -62,8 +62,9 @@ def installed(request, origins, monkeypatch):
     """The new environment, its installer, and the URL that it was installed from."""
     installer, origin = request.param
     folder, url = Path("venv").absolute(), origins[origin]
-    monkeypatch.delenv("PYTHONPATH", raising=False)
-    monkeypatch.delenv("CAPTION_ASSETS_VLLM", raising=False)
+    # Nothing is compiled at install, so without a cache every process would compile Dagster anew.
+    for name in ("PYTHONDONTWRITEBYTECODE", "PYTHONPATH"):
+        monkeypatch.delenv(name, raising=False)
     venv.create(folder, with_pip=installer == "pip", symlinks=True)
     python, pins = folder / "bin/python", ["--constraint", CHECKOUT / "constraints.txt"]
     if installer == "pip":
