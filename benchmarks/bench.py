@@ -51,6 +51,11 @@ def photograph(number):
     return buffer.getvalue()
 
 
+def marked(jpeg, number):
+    """The same pixels in another file, which `run` cannot reuse a caption for."""
+    return jpeg[:2] + b"\xff\xfe\x00\x0a%08d" % number + jpeg[2:]
+
+
 def write_shards(folder, shards, rows, picture=photograph):
     """`rows` in each. Shards that are there already are kept."""
     folder.mkdir(exist_ok=True)

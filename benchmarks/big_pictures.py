@@ -43,10 +43,8 @@ def scene():
 
 
 def write_pictures(folder, rows):
-    """They differ by a comment, which is enough that none is reused."""
     for number in range(rows):
-        comment = b"\xff\xfe\x00\x0a%08d" % number
-        (folder / f"{number:05}.jpg").write_bytes(scene()[:2] + comment + scene()[2:])
+        (folder / f"{number:05}.jpg").write_bytes(bench.marked(scene(), number))
 
 
 def shrink(file):

@@ -13,7 +13,7 @@ import subprocess
 import tempfile
 import time
 from contextlib import ExitStack, chdir
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from unittest import mock
 
@@ -81,13 +81,26 @@ def _from_urls(pictures):
 
 
 def client_bound(folder):
-    """256 slots x 50 ms, 10 shards x 1,000 rows; and `run` on ten times the rows"""
+    """256 slots x 50 ms, 10 shards x 1,000 rows"""
     data = bench.write_shards(folder / "10x1000", 10, 1000)
-    return {client: partial(captions, client, data, 10_000, FAST) for client in CLIENTS} | {
-        "run x10": lambda: captions(
-            "run", bench.write_shards(folder / "100x1000", 100, 1000), 100_000, FAST
-        )
-    }
+    return {client: partial(captions, client, data, 10_000, FAST) for client in CLIENTS}
+
+
+def memory(folder):
+    """256 slots x 50 ms: `run` on 10 shards x 1,000 rows, and on 100"""
+
+    def peak(shards):
+        data = bench.write_shards(folder / f"alike-{shards}", shards, 1000, _alike)
+        return {"MB": captions("run", data, shards * 1000, FAST)["MB"]}
+
+    return {"10,000 rows": partial(peak, 10), "100,000 rows": partial(peak, 100)}
+
+
+def _alike(number):
+    return bench.marked(_photograph(number % 100), number)
+
+
+_photograph = cache(bench.photograph)
 
 
 def killed(folder):
@@ -109,7 +122,10 @@ def _repeats(client, data, rows):
         return {"repeated": repeated, "s of work beyond those in flight": (repeated - 128) / 256}
 
 
-WORKLOADS = {f.__name__.replace("_", "-"): f for f in (engine_bound, urls, client_bound, killed)}
+WORKLOADS = {
+    workload.__name__.replace("_", "-"): workload
+    for workload in (engine_bound, urls, client_bound, memory, killed)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
