@@ -116,7 +116,7 @@ def _look_up(index, folder, rows):
     chosen = ",".join(map(str, random.sample(range(1, rows + 1), _LOOK_UPS)))
     keys = [key for (key,) in _sql(folder, f"SELECT key FROM outputs WHERE rowid IN ({chosen})")]
     keys += [os.urandom(len(key)) for key in keys]
-    found, cost = timed(lambda: [index.find(key) for key in keys])
+    found, cost = timed(lambda: index.find([[key] for key in keys]))
     assert list(map(len, found)) == [1] * _LOOK_UPS + [0] * _LOOK_UPS
     return cost
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from caption_assets.captioning.window import Window
 from caption_assets.engines.base import Notify
 from caption_assets.host import usable_cores
-from caption_assets.images import Prepared, prepare
+from caption_assets.images import Prepared, prepare, prepare_if_quick
 from caption_assets.settings.dataset import Settings
 from caption_assets.sources.base import Link, Picture, Row, Stored
 from caption_assets.store.records import PictureInfo
@@ -31,7 +31,7 @@ class Darkroom:
     ) -> None:
         self.settings = settings
         self.reading = ThreadPoolExecutor(16, "read")
-        self.decoding = ThreadPoolExecutor(usable_cores(), "decode")
+        self._decoding = ThreadPoolExecutor(usable_cores(), "decode")
         self._notify = notify
         self._known_good = known_good
         self._downloader: Downloader | None = None
@@ -45,8 +45,19 @@ class Darkroom:
             )
         return await self._downloader.fetch(url)
 
+    async def prepare(self, data: bytes) -> Prepared:
+        settings = self.settings.pictures
+        # With a turn of the loop on each side, rows are decoded back to back, and the decoder and
+        # the interpreter do not drive each other out of the processor's caches at every row.
+        await asyncio.sleep(0)
+        if quick := prepare_if_quick(data, settings):
+            await asyncio.sleep(0)
+            return quick
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._decoding, prepare, data, settings)
+
     async def close(self) -> None:
-        for pool in (self.reading, self.decoding):
+        for pool in (self.reading, self._decoding):
             pool.shutdown(wait=False, cancel_futures=True)
         if self._downloader:
             await self._downloader.close()
@@ -98,10 +109,7 @@ class RowPictures:
 
     async def prepared(self) -> list[Prepared]:
         if self._originals:
-            originals, settings = self._originals, self._darkroom.settings.pictures
-            self._prepared = await asyncio.get_running_loop().run_in_executor(
-                self._darkroom.decoding, lambda: [prepare(data, settings) for data in originals]
-            )
+            self._prepared = [await self._darkroom.prepare(data) for data in self._originals]
             self._originals = []
             self._hold(0)
             self.describe(self._prepared)

@@ -5,11 +5,13 @@ import socket
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import lru_cache
+from weakref import WeakValueDictionary
 
 import msgspec
 from msgspec.structs import replace
 
 from caption_assets.captioning.fleet import Fleet
+from caption_assets.captioning.look_ups import LookUps
 from caption_assets.captioning.options import Options
 from caption_assets.captioning.pictures import RowPictures
 from caption_assets.digests import digest
@@ -60,7 +62,8 @@ class RowCaptioner:
         self._fleet = fleet
         self._reuse = reuse
         self._host = socket.gethostname()
-        self._in_flight: dict[bytes, asyncio.Event] = {}
+        self._look_ups = LookUps(reuse)
+        self._turns: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
 
     async def caption(self, job: Job) -> Record:
         """Raises only for a fault of the whole job."""
@@ -122,24 +125,20 @@ class RowCaptioner:
     async def _text(self, job: Job, stage: Stage, call: Call, may_ask: bool) -> str:
         content = content_hash(job.pictures.info)
         key = reuse_key(content, call.fingerprint, call.prompt)
-        while twin := self._in_flight.get(key):
-            await twin.wait()
         failure_key = reuse_key(content, _failure_mark(stage, call), call.prompt)
-        output = self._recall(job, stage, self._reuse.find(key, failure_key))
         detail = "The same picture and prompt broke this rule before."
-        if output is None:
-            if not may_ask:
-                raise _NotKnown
-            self._in_flight[key] = asyncio.Event()
-            try:
+        # Rows with the same picture take turns, so that only the first is paid for.
+        async with self._turns.setdefault(key, asyncio.Lock()):
+            output = self._recall(job, stage, await self._look_ups.find(key, failure_key))
+            if output is None:
+                if not may_ask:
+                    raise _NotKnown
                 pictures = [] if stage.settings.text_only else await job.pictures.prepared()
                 answer = await self._fleet.ask(Question(stage, call, pictures))
-            finally:
-                self._in_flight.pop(key).set()
-            job.paid = True
-            output, detail = _output(stage, call, answer), answer.verdict.detail
-        job.outputs.append(output)
-        self._reuse.remember(Known(output, job.pictures.info, job.redo))
+                job.paid = True
+                output, detail = _output(stage, call, answer), answer.verdict.detail
+            job.outputs.append(output)
+            self._reuse.remember(Known(output, job.pictures.info, job.redo))
         if output.text is None:
             raise RowError(output.flags[0], detail)
         return output.text

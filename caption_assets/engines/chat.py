@@ -25,7 +25,7 @@ class Completion:
 def request_fields(question: Question, attempt: int = 0, fault: str = "") -> dict[str, Any]:
     """All of a request but the server's own part. `fault` is that of the attempt before."""
     stage, call = question.stage.settings, question.call
-    sampling = retry_sampling(stage, attempt, fault) if attempt else stage.sampling.as_request()
+    sampling = retry_sampling(stage, attempt, fault) if attempt else question.stage.sampling
     prompt = _well_formed(call.retry_prompt if attempt and call.retry_prompt else call.prompt)
     content: Any = prompt
     if question.pictures:
@@ -35,7 +35,7 @@ def request_fields(question: Question, attempt: int = 0, fault: str = "") -> dic
     messages = [{"role": "user", "content": content}]
     if call.system:
         messages.insert(0, {"role": "system", "content": _well_formed(call.system)})
-    fields = sampling | {"messages": messages}
+    fields = {**sampling, "messages": messages}
     if stage.json_schema is not None:
         schema = {"name": "caption", "schema": stage.json_schema}
         fields["response_format"] = {"type": "json_schema", "json_schema": schema}

@@ -3,6 +3,7 @@
 Importing this package loads no codec: sources use it only to tell pictures from other files.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from caption_assets.errors import RowError
@@ -17,7 +18,11 @@ __all__ = [
     "Prepared",
     "looks_like_picture",
     "prepare",
+    "prepare_if_quick",
 ]
+
+_QUICK_BYTES = 32 << 10
+"""Checking a JPEG of this size takes about as long as handing it to a thread and back."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +57,19 @@ def prepare(data: bytes, settings: PictureSettings) -> Prepared:
     except Exception as error:  # Codecs answer damaged input with every kind of exception.
         raise RowError("damaged_picture", f"{format}: {str(error).strip()[:200]}") from error
     return Prepared(jpeg, "image/jpeg", width, height, format)
+
+
+def prepare_if_quick(data: bytes, settings: PictureSettings) -> Prepared | None:
+    """What `prepare` gives, for a small JPEG that needs no change. None for anything else."""
+    if len(data) > _QUICK_BYTES or format_of(data) != "JPEG":
+        return None
+    from caption_assets.images import jpeg, rendering
+
+    with suppress(Exception):  # `prepare` will meet it again, and name it.
+        parts = jpeg.take_apart(data)
+        if rendering.needs_no_change(parts, settings):
+            return Prepared(parts.bare, "image/jpeg", *parts.size, "JPEG")
+    return None
 
 
 def _what_it_is(data: bytes) -> str:

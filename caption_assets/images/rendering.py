@@ -45,21 +45,26 @@ def render(data: bytes, format: str, settings: PictureSettings) -> tuple[bytes, 
 
 def _render_jpeg(data: bytes, settings: PictureSettings) -> tuple[bytes, Size]:
     parts = jpeg.take_apart(data)
+    if needs_no_change(parts, settings):
+        return parts.bare, parts.size
+    target = fit(parts.size, settings)
+    with _room_for(parts.size):
+        picture = jpeg.decode(parts, target.scaled)
+        sent = _finish(picture, target, parts.orientation, parts.profile, settings)
+    return sent, upright(parts.size, parts.orientation)
+
+
+def needs_no_change(parts: jpeg.Jpeg, settings: PictureSettings) -> bool:
     check_pixels(*parts.size)
     target = fit(parts.size, settings)
-    if (
+    return (
         target.scaled == target.padded == parts.size
         and parts.orientation == 1
         and parts.common
         and parts.channels in (1, 3)
         and colour.is_srgb(parts.profile, "L" if parts.channels == 1 else "RGB")
         and jpeg.is_flawless(parts)
-    ):
-        return parts.bare, parts.size
-    with _room_for(parts.size):
-        picture = jpeg.decode(parts, target.scaled)
-        sent = _finish(picture, target, parts.orientation, parts.profile, settings)
-    return sent, upright(parts.size, parts.orientation)
+    )
 
 
 def _room_for(size: Size) -> AbstractContextManager[object]:

@@ -3,6 +3,7 @@
 import graphlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from caption_assets.digests import digest
@@ -43,6 +44,11 @@ class Stage:
     @property
     def field(self) -> str:
         return _field(self.settings)
+
+    @cached_property
+    def sampling(self) -> Mapping[str, Any]:
+        """The fields of a first attempt."""
+        return self.settings.sampling.as_request()
 
     def calls(self, values: Mapping[str, Any]) -> Iterator[Call]:
         """The stage's requests for a row with these columns and earlier outputs."""

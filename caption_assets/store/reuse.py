@@ -17,6 +17,8 @@ from caption_assets.store.records import Output, PictureInfo, content_hash
 from caption_assets.store.results import Results
 from caption_assets.store.revision import Revision
 
+_AT_ONCE = 500
+"""Rows or keys in one statement."""
 _TABLES = """
 PRAGMA journal_mode = WAL;
 CREATE TABLE IF NOT EXISTS outputs (key BLOB, redo INTEGER, reply INTEGER, entry BLOB);
@@ -121,17 +123,21 @@ class ReuseIndex:
             self._writer.executemany("DELETE FROM files WHERE path = ?", gone)
         return whole
 
-    def find(self, *keys: bytes) -> list[Known]:
-        """Every output for these keys that no `redo` has superseded, newest first."""
+    def find(self, groups: Sequence[Sequence[bytes]]) -> list[list[Known]]:
+        """For each group of keys, every output that no `redo` has superseded, newest first."""
+        keys = list(dict.fromkeys(key for group in groups for key in group))
         # Unflushed first: `flush` moves an entry to the table, and never the other way.
-        found = [known for key in keys if (known := self._unflushed.get(key))]
+        found = {key: [known] for key in keys if (known := self._unflushed.get(key))}
         with self._explained():
-            stored = self._reader.execute(
-                f"SELECT rowid, entry FROM outputs WHERE key IN ({','.join('?' * len(keys))})", keys
-            ).fetchall()
-        found += [_decode_known(entry) for _, entry in sorted(stored, reverse=True)]
-        latest = max((known.redo for known in found), default=0)
-        return [known for known in found if known.redo == latest]
+            for start in range(0, len(keys), _AT_ONCE):
+                some = keys[start : start + _AT_ONCE]
+                for key, entry in self._reader.execute(
+                    f"SELECT key, entry FROM outputs WHERE key IN ({','.join('?' * len(some))}) "
+                    "ORDER BY rowid DESC",
+                    some,
+                ):
+                    found.setdefault(key, []).append(_decode_known(entry))
+        return [_latest([one for key in group for one in found.get(key, ())]) for group in groups]
 
     def pictures_at(self, urls: Sequence[str]) -> tuple[PictureInfo, ...] | None:
         """What these URLs served when they were last captioned."""
@@ -207,10 +213,15 @@ def delete_index(dataset_id: str) -> None:
 def _insert_many(db: sqlite3.Connection, insert: str, rows: Sequence[tuple[object, ...]]) -> None:
     # Not executemany: it gives up the GIL for each row, and waits for the busy event loop to get
     # it back, holding the write lock all the while.
-    for start in range(0, len(rows), 500):
-        batch = rows[start : start + 500]
+    for start in range(0, len(rows), _AT_ONCE):
+        batch = rows[start : start + _AT_ONCE]
         marks = ",".join([f"({','.join('?' * len(batch[0]))})"] * len(batch))
         db.execute(f"{insert} VALUES {marks}", [value for row in batch for value in row])
+
+
+def _latest(found: list[Known]) -> list[Known]:
+    redo = max((known.redo for known in found), default=0)
+    return [known for known in found if known.redo == redo]
 
 
 def _reply_hash(known: Known) -> int:

@@ -6,7 +6,7 @@ import random
 import pytest
 from PIL import Image, ImageCms
 
-from caption_assets.images import jpeg, prepare
+from caption_assets.images import jpeg, prepare, prepare_if_quick
 from tests.pictures.helpers import DEFAULTS, exif, quarters, reason, saved, segment
 
 KINDS = [{}, {"progressive": True}, {"restart_marker_blocks": 1}, {"keep_rgb": True}]
@@ -57,3 +57,14 @@ def test_endless_scans_are_refused():
     data = saved(quarters(), "JPEG", progressive=True)
     last_scan = data[data.rindex(b"\xff\xda") : -2]
     assert reason(data[:-2] + last_scan * 300) == "damaged_picture"
+
+
+def test_the_quick_way_gives_what_prepare_gives_or_nothing(shared_data):
+    plain = saved(quarters(), "JPEG")
+    assert prepare_if_quick(plain, DEFAULTS) == prepare(plain, DEFAULTS)
+    others = [path.read_bytes() for path in (shared_data / "formats").iterdir()]
+    others += [saved(quarters(), "JPEG", exif=exif(6)), saved(quarters((8, 8)), "JPEG")]
+    others += [plain[:end] + b"\xff\xd9" for end in range(0, len(plain), 7)]
+    for data in others:
+        if quick := prepare_if_quick(data, DEFAULTS):
+            assert quick == prepare(data, DEFAULTS)

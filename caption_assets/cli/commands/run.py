@@ -87,6 +87,7 @@ def caption_now(
     if incomplete:
         say(f"Next: {again}")
     elif tally.captioned:
+        say(f"Look through them: {command_line('view', revision.name, store=store)}")
         words = ("export", revision.name, "--format", "jsonl", "--to", f"{revision.name}.jsonl")
         say(f"Next: {command_line(*words, store=store)}")
 
