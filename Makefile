@@ -31,7 +31,7 @@ SEED ?= 0
 faults: .venv/.with-test
 	FAULTS_KILLS=$(KILLS) FAULTS_SEED=$(SEED) $(BIN)/python -m pytest -q -s tests/faults
 
-# About 40 minutes, on a machine with nothing else to do.
+# About an hour, on a machine with nothing else to do.
 bench: .venv/.with-test .venv-peers/.installed
 	$(BIN)/python -m benchmarks.throughput
 	$(BIN)/python -m benchmarks.big_pictures
