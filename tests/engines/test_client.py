@@ -17,7 +17,7 @@ from caption_assets.engines.client import _proxy_for
 from caption_assets.errors import JobError, UsageError
 from caption_assets.settings.engine import EndpointSettings, EngineSettings
 from tests.engines.asking import ask_rows, engine_of, failures, question, stage_of
-from tests.support.endpoint import completion, error
+from tests.support.endpoint import completion, cut_short, error
 from tests.support.needs import free_port
 from tests.support.pictures import painted
 
@@ -89,14 +89,6 @@ def test_max_tokens_is_renamed_once_for_a_server_that_demands_it(server):
 def test_shapes_of_a_good_reply(server, reply):
     server.script = lambda _: reply
     assert ask_one(server, stage_of(), 1).verdict.text == "A cat."
-
-
-async def cut_short(request):
-    response = web.StreamResponse(headers={"Content-Length": "500"})
-    await response.prepare(request.http)
-    await response.write(b'{"choices": [')
-    request.http.transport.abort()
-    return response
 
 
 BAD_REPLIES = {

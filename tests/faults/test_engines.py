@@ -11,24 +11,15 @@ from aiohttp import web
 
 from tests.faults.promises import LONG, SLOTS, dataset_of, saved, stall_after
 from tests.support.datasets import added, asked
-from tests.support.endpoint import error
+from tests.support.endpoint import cut_short, error
 from tests.support.pictures import write_folder
 from tests.support.vllm import fake_vllm  # noqa: F401
-
-
-async def cut(request):
-    reply = web.StreamResponse(headers={"Content-Length": "500"})
-    await reply.prepare(request.http)
-    await reply.write(b'{"choices": [{"message": {"content": "A picture of')
-    request.http.transport.abort()
-    return reply
-
 
 FAULTS = {
     "429": lambda _: error(429, headers={"Retry-After": "0"}),
     "500": lambda _: error(500),
     "503": lambda _: web.Response(status=503, text="<html>Bad gateway</html>"),
-    "cut": cut,
+    "cut": cut_short,
     "not JSON": lambda _: web.Response(text="<html>Sign in</html>"),
     "half of the JSON": lambda _: web.Response(text='{"choices": [{"message": {"content": "A'),
     "loop": lambda _: "the picture of " * 200,

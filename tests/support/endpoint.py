@@ -54,6 +54,15 @@ def error(status, message="It went wrong.", headers=None, **fields):
     )
 
 
+async def cut_short(request):
+    """A script that drops the connection in the middle of a caption."""
+    reply = web.StreamResponse(headers={"Content-Length": "500"})
+    await reply.prepare(request.http)
+    await reply.write(b'{"choices": [{"message": {"content": "A picture of')
+    request.http.transport.abort()
+    return reply
+
+
 def caption(request):
     if request.pictures:
         return f"A picture of number {' and '.join(map(str, request.numbers))}."
