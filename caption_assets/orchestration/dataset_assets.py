@@ -121,7 +121,7 @@ def _captions(
         yield from check_results(context, evaluations(revision, key, account(revision)))
         return
 
-    options = Options(context.run.run_id, retry_failed=config.retry_failed)
+    options = Options(context.run.run_id, retry_failed=config.retry_failed, processes=None)
     done = yield from caption_missing(step, revision, options)
     revision, tallies, totals = done.revision, done.tallies, step.progress.totals()
     if lack := shortfall(revision, tallies):

@@ -37,6 +37,9 @@ class CaptionMissing(dg.Config):
     worker: str | None = Field(default=None, description="i/n, with i counted from 0.")
     limit: int | None = Field(default=None, ge=0, description="Caption at most this many rows.")
     retry_failed: bool = Field(default=False, description="Try permanent failures again.")
+    processes: int | None = Field(
+        default=None, ge=1, description="By default, more start whenever one is the limit."
+    )
 
 
 def caption_missing_job(binding: Binding, resources: Mapping[str, Any]) -> dg.JobDefinition:
@@ -73,7 +76,8 @@ def run_config(**config: Any) -> dict[str, Any]:
 
 def _run(step: Step, config: CaptionMissing) -> Iterator[AssetEvent | dg.Output[Tally | None]]:
     instance, run, name = step.context.instance, step.context.run, step.dataset.name
-    options = Options(run.run_id, config.limit, config.retry_failed, parse_worker(config.worker))
+    worker, processes = parse_worker(config.worker), config.processes
+    options = Options(run.run_id, config.limit, config.retry_failed, worker, processes=processes)
     if (config.follow_source and not config.manifest) or not step.dataset.store.has(name):
         yield from news(instance, follow(step, config.settle_seconds).evaluations(name))
         if change := run.tags.get(SOURCE_TAG):

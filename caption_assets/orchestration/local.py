@@ -1,6 +1,7 @@
 """Dagster as the command line uses it: in this process, on the instance of DAGSTER_HOME."""
 
 import time
+from typing import Any
 
 import dagster as dg
 
@@ -21,21 +22,13 @@ _REFRESH_SECONDS = 2
 """For comparing green partitions with their files, which the upkeep sensor does in full."""
 
 
-def run_caption_missing(
-    revision: Revision,
-    terminal: Terminal,
-    *,
-    limit: int | None,
-    retry_failed: bool,
-    worker: str | None,
-) -> Tally | None:
+def run_caption_missing(revision: Revision, terminal: Terminal, **options: Any) -> Tally | None:
     """Execute the job as a real run, which the UI will show, and return the dataset's counts.
 
-    A run that fails for missing rows is no error here, and returns None.
+    `options` are those of the job's run config. A run that fails for missing rows is no error
+    here, and returns None.
     """
-    config = run_config(
-        manifest=revision.manifest.number, limit=limit, retry_failed=retry_failed, worker=worker
-    )
+    config = run_config(manifest=revision.manifest.number, **options)
     binding = Binding(revision.dataset, terminal=terminal)
     resources = binding.keys.bound_to(revision.dataset.store)
     with internals.open_instance() as instance:

@@ -1,8 +1,9 @@
 """What one run is asked to do, and what it reports as it goes."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from threading import Event as Flag
 
 from caption_assets.errors import UsageError
@@ -25,6 +26,11 @@ class Options:
     """Set it to finish the requests in flight, send no more, and stop."""
     read_ahead: Iterable[Chunk] = ()
     """Chunks of runs that have yet to start, to go on with until one of them is captioning."""
+    processes: int | None = 1
+    """For a run over the whole dataset. None starts more whenever one event loop is the limit."""
+    sharing: Callable[[], int] = lambda: 1
+    """How many processes now share the engine's slots. The event loop asks at every tick."""
+    began: datetime = field(default_factory=lambda: datetime.now(UTC))
 
 
 def parse_worker(text: str | None) -> tuple[int, int] | None:

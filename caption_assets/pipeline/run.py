@@ -15,6 +15,7 @@ from caption_assets.pipeline.feeder import lifted_reasons
 from caption_assets.pipeline.host_recheck import chunks_to_recheck, reopen_rows_of_recovered_hosts
 from caption_assets.pipeline.options import Event, Notice, Options, Progress
 from caption_assets.pipeline.passes import Pass, Run
+from caption_assets.pipeline.processes.crew import Crew
 from caption_assets.pipeline.runtime import run_loop
 from caption_assets.pipeline.source_text import require_text_to_recaption
 from caption_assets.pipeline.stage_engines import split_into_passes
@@ -59,6 +60,7 @@ def caption(
     if not (has_work or recheck):
         return
     require_text_to_recaption(revision)
+    crew = Crew(options, progress, events.put)
 
     with ThreadPoolExecutor(2, "caption") as threads:
         try:
@@ -70,16 +72,21 @@ def caption(
                 lambda: stop.is_set() or options.drain.is_set(),
             )
             if not has_work:
-                yield from _events_until(reopened, events, progress)
+                yield from _events_until(reopened, events, crew)
                 if not any(reopened.result().values()):
                     return
             backlog = _Backlog(due, uncounted, recheck, reopened)
             named = with_model_named(revision)
-            working = threads.submit(_work, named, backlog, options, progress, events.put, stop)
-            yield from _events_until(working, events, progress)
+
+            def work() -> None:
+                with crew.at_work(named, stop) as own_options:
+                    _work(named, backlog, own_options, progress, events.put, stop)
+
+            working = threads.submit(work)
+            yield from _events_until(working, events, crew)
         finally:
             stop.set()
-    yield progress
+    yield crew.progress()
     working.result()
 
 
@@ -122,14 +129,14 @@ def _rows_due(
     return {chunk: rows_due(tally) for chunk, tally in tallies.items()}
 
 
-def _events_until(work: Future[Any], events: _Events, progress: Progress) -> Iterator[Event]:
+def _events_until(work: Future[Any], events: _Events, crew: Crew) -> Iterator[Event]:
     """The events that arrive until `work` is done, and the progress whenever there is a lull."""
     work.add_done_callback(lambda _: events.put(None))
     while True:
         try:
             event = events.get(timeout=0.25)
         except queue.Empty:
-            event = dataclasses.replace(progress)
+            event = crew.progress()
         if event is None:
             return
         yield event

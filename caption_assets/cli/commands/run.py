@@ -32,6 +32,10 @@ def run(
     worker: Annotated[
         str | None, Option(metavar="I/N", help="Be one of N workers; I counts from 0.")
     ] = None,
+    processes: Annotated[
+        int | None,
+        Option(min=1, max=64, help="Use this many processes. By default, as many as are needed."),
+    ] = None,
 ) -> None:
     """Caption every row that has no caption yet. Given again, it resumes."""
     from caption_assets import api
@@ -41,7 +45,8 @@ def run(
     parse_worker(worker)
     with api.configured(flags.target, flags.name, flags.store, flags.keywords(), notify) as found:
         revision = sync_or_try(*found, notify)
-    raise Exit(caption_now(revision, flags.store, limit, retry_failed, worker, has_listed=True))
+    chosen = flags.store, limit, retry_failed, worker
+    raise Exit(caption_now(revision, *chosen, processes=processes, has_listed=True))
 
 
 def caption_now(
@@ -51,6 +56,7 @@ def caption_now(
     retry_failed: bool = False,
     worker: str | None = None,
     *,
+    processes: int | None = None,
     has_listed: bool = False,
 ) -> int:
     """Run the dataset's job here, report on it, and return the exit status."""
@@ -94,6 +100,7 @@ def caption_now(
                 limit=limit,
                 retry_failed=retry_failed,
                 worker=worker,
+                processes=processes,
             )
     except KeyboardInterrupt:
         in_force = settle(finished=False)
