@@ -87,6 +87,12 @@ class DatasetFlags:
     concurrency: Annotated[int | None, _recipe("Requests in flight per engine.", min=1)] = None
     chunk_size: Annotated[int | None, _source("Rows in a partition.", min=1)] = None
     where: Annotated[str | None, _source("Caption only the rows that match this SQL.")] = None
+    skip: Annotated[
+        list[str] | None, _source("tiny, blurry, duplicate or none; or as tiny=256. Repeatable.")
+    ] = None
+    measure: Annotated[
+        bool | None, _source("Add the columns that --skip judges by, and skip nothing more.")
+    ] = None
     image_column: Annotated[
         list[str] | None, _source("The column, tar member or folder of the pictures. Repeatable.")
     ] = None

@@ -73,7 +73,8 @@ class StoredEvidence:
         return {}
 
     def has_results(self, shard: Shard) -> bool:
-        return shard.id in self._shards_with_results
+        """Measures count too: a row that they have had skipped has no other result."""
+        return shard.id in self._shards_with_results or shard.id in self._shards_with_measures
 
     def is_being_captioned(self) -> bool:
         return self._has_workers
@@ -129,6 +130,14 @@ class StoredEvidence:
             for chunk, files in zip(chunks, found, strict=True):
                 if files:
                     yield results.table(chunk, ["key", "pictures"], files)
+        if shard.id in self._shards_with_measures:
+            from caption_assets.store.measures import MeasureFiles
+
+            yield from MeasureFiles(self._dataset.storage).as_records(shard)
+
+    @cached_property
+    def _shards_with_measures(self) -> set[str]:
+        return set(self._dataset.storage.folders("measures"))
 
     @cached_property
     def _recipes(self) -> list[Results]:

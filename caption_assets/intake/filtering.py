@@ -14,6 +14,13 @@ from caption_assets.store.chunks import decode_mask, encode_mask
 from caption_assets.store.datasets import Dataset
 
 
+def lifted_reasons(settings: Settings) -> set[str]:
+    """Failures that came from a guard which the user has since turned off."""
+    download = settings.download
+    off = {"private_host": download.allow_private_hosts, "opted_out": not download.respect_opt_out}
+    return {reason for reason, lifted in off.items() if lifted}
+
+
 def skipped_rows(
     settings: Settings,
     listing: Listing,

@@ -2,12 +2,13 @@
 
 from caption_assets.intake.configure import Values
 from caption_assets.settings.reading import validate
+from caption_assets.settings.skipping import SKIP_SETTINGS
 from caption_assets.steps.plan import plan_recipe
 from caption_assets.store.datasets import Dataset
 from caption_assets.store.history import recipe_part, recipes_with_results
 from caption_assets.store.manifest import Manifest
 
-_FREE = ("engine", "download", "watch", "exports", "where")
+_FREE = ("engine", "download", "watch", "exports", "where", *SKIP_SETTINGS)
 """Sections that change no caption, and so never have to wait."""
 _PICTURE_COLUMNS = ("image_columns", "url_columns")
 _PLAIN_NAMES = {"model_folders": "the model's weights", "functions": "a step's function"}

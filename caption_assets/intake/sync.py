@@ -79,7 +79,10 @@ def draft(
     *,
     hash_new_files: bool = False,
 ) -> Manifest:
-    """The manifest that would follow `latest`. Only blobs are written."""
+    """The manifest that would follow `latest`. Only blobs are written.
+
+    `hash_new_files` is for one that may be committed. It also has new pictures measured for `skip`.
+    """
     evidence = StoredEvidence(dataset, hashes_new_files=hash_new_files)
     return _draft(dataset, values, latest, notify, evidence, settle_seconds, rescan)
 
@@ -119,7 +122,7 @@ def _draft(
     places = place_shards(listing.shards, latest)
     if settings.where:
         places = _filtered(dataset, settings, listing, places, before)
-    return Manifest(
+    manifest = Manifest(
         number=0,
         dataset_id=latest.dataset_id if latest else uuid.uuid4().hex,
         first_id=latest.first_id if latest else None,
@@ -133,6 +136,12 @@ def _draft(
         listing=listing,
         places=places,
     )
+    if not (settings.skip or settings.measure):
+        return manifest
+    from caption_assets.intake.skipping import with_skips
+
+    measure = evidence.hashes_new_files
+    return with_skips(dataset, manifest, settings, latest, notify, measure=measure, rescan=rescan)
 
 
 def own_folders(dataset: Dataset, settings: Settings) -> list[str]:

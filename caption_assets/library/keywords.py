@@ -8,6 +8,7 @@ from typing import Any
 from caption_assets.errors import UsageError
 from caption_assets.settings.dataset import Settings
 from caption_assets.settings.layers import overlay
+from caption_assets.settings.skipping import from_skip_flag
 from caption_assets.settings.source import SourceSettings
 from caption_assets.steps.functions import reference_to
 
@@ -35,6 +36,9 @@ def settings_from(keywords: Mapping[str, Any]) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for keyword, value in _plain(keywords).items():
         if value is None:
+            continue
+        if keyword == "skip":
+            settings = overlay(settings, from_skip_flag(value))
             continue
         place = (
             "engine.kind" if keyword == "engine" and isinstance(value, str) else _PLACES[keyword]

@@ -20,6 +20,7 @@ from caption_assets.store.claims import live_workers
 from caption_assets.store.edits import forget_pictures
 from caption_assets.store.journal import delete_journal
 from caption_assets.store.manifest import Manifest
+from caption_assets.store.measures import MeasureFiles
 from caption_assets.store.records import content_hash, from_table
 from caption_assets.store.result_files import SEALED, ResultFile
 from caption_assets.store.results import Results
@@ -119,6 +120,9 @@ def prune(revision: Revision, plan: PrunePlan) -> None:
         dataset.forget_manifests_before(manifest.number)
         used = {s.index for s in manifest.listing.shards}
         used |= {place.skipped for place in manifest.places.values()}
+        for judged in filter(None, (place.judged for place in manifest.places.values())):
+            used |= {judged.skipped, judged.verdicts}
+        MeasureFiles(dataset.storage).forget_deleted_rows(manifest.listing.shards)
         blobs = dataset.blobs.storage
         blobs.delete([entry.name for entry in blobs.files("") if entry.name not in used])
 

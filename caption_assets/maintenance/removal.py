@@ -36,6 +36,7 @@ OWN_FOLDERS = (
     "damaged",
     "index",
     "manifests",
+    "measures",
     "results",
 )
 """With `OWN_FILES`, all that we write in a dataset's folder. Nothing else is ever deleted: under

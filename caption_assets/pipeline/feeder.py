@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from itertools import takewhile
 
 from caption_assets.engines.base import Notify
+from caption_assets.intake.filtering import lifted_reasons
 from caption_assets.pipeline.look_ahead import LookAhead
 from caption_assets.pipeline.options import Options
 from caption_assets.pipeline.records import NEXT_STAGE
@@ -31,13 +32,6 @@ class ChunkWork:
     uncommitted: list[Record] = field(default_factory=list)
 
 
-def lifted_reasons(revision: Revision) -> set[str]:
-    """Failures that came from a guard which the user has since turned off."""
-    download = revision.settings.download
-    off = {"private_host": download.allow_private_hosts, "opted_out": not download.respect_opt_out}
-    return {reason for reason, lifted in off.items() if lifted}
-
-
 class Feeder:
     """Claims chunks and reads their missing rows. It blocks, so call it from one worker thread."""
 
@@ -57,7 +51,7 @@ class Feeder:
         self._claims = claims
         self._notify = notify
         self._first = first
-        self._lifted = lifted_reasons(revision)
+        self._lifted = lifted_reasons(revision.settings)
         self._began = datetime.now(UTC)
         self._allowed = options.limit
         self._reader = reader

@@ -10,8 +10,8 @@ from contextlib import closing
 from typing import Any, TypeVar
 
 from caption_assets.intake.counting import counted_chunks
+from caption_assets.intake.filtering import lifted_reasons
 from caption_assets.intake.models import with_model_named
-from caption_assets.pipeline.feeder import lifted_reasons
 from caption_assets.pipeline.host_recheck import chunks_to_recheck, reopen_rows_of_recovered_hosts
 from caption_assets.pipeline.options import Event, Notice, Options, Progress
 from caption_assets.pipeline.passes import Pass, Run
@@ -120,7 +120,7 @@ def _rows_due(
     revision: Revision, tallies: dict[Chunk, Tally], options: Options
 ) -> dict[Chunk, int]:
     """How many rows of each chunk are missing, or failed and to be tried again."""
-    lifted = lifted_reasons(revision)
+    lifted = lifted_reasons(revision.settings)
 
     def rows_due(tally: Tally) -> int:
         again = (n for why, n in tally.reasons.items() if options.retry_failed or why in lifted)

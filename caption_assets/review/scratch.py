@@ -16,12 +16,14 @@ from caption_assets.store.datasets import Dataset
 from caption_assets.store.local_storage import LocalStorage
 from caption_assets.store.revision import Revision
 
+_EVERY_ROW: Values = {"where": None, "skip": [], "measure": False}
+
 
 @contextmanager
 def scratch_revision(
     real: Dataset, values: Values, notify: Callable[[str], None]
 ) -> Iterator[Revision]:
-    """The source as it is now, with no `where` applied. `real` need not exist."""
+    """The source as it is now, with no row left out. `real` need not exist."""
     with tempfile.TemporaryDirectory(prefix="caption-assets-") as folder:
         double = Dataset(real.store, real.name)
         double.storage = LocalStorage(folder)
@@ -29,7 +31,7 @@ def scratch_revision(
         if latest := real.latest_manifest():
             counted = tuple(Revision(real, latest).shards)
             latest = replace(latest, listing=replace(latest.listing, shards=counted))
-        yield Revision(double, draft(double, values | {"where": None}, latest, notify))
+        yield Revision(double, draft(double, values | _EVERY_ROW, latest, notify))
 
 
 def with_recipe(base: Revision, values: Values, cleanup: ExitStack) -> Revision:

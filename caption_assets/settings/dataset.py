@@ -9,6 +9,7 @@ from caption_assets.settings.download import DownloadSettings
 from caption_assets.settings.engine import EngineSettings
 from caption_assets.settings.exports import ExportSettings
 from caption_assets.settings.pictures import PictureSettings
+from caption_assets.settings.skipping import SkipReason, SkipThresholds
 from caption_assets.settings.source import SourceSettings
 from caption_assets.settings.stages import Identifier, StageOptions, StageSettings
 
@@ -28,6 +29,11 @@ class Settings(StageOptions):
     source: SourceSettings
     where: str | None = None
     """A DuckDB expression over the source's columns. Rows that it leaves out are skipped."""
+    skip: OneOrMore[SkipReason] = []
+    """The kinds of picture to skip, at no model call."""
+    skip_thresholds: SkipThresholds = SkipThresholds()
+    measure: bool = False
+    """Take the measures that `skip` judges by, even if it skips nothing."""
     chunk_size: int | None = Field(default=None, ge=1, le=10_000_000)
     stages: list[StageSettings] = []
     caption: str | None = None

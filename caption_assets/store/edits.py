@@ -20,6 +20,7 @@ from caption_assets.store.storage import Storage
 
 if TYPE_CHECKING:
     from caption_assets.media.image.likeness import Likeness
+    from caption_assets.store.measures import MeasuredRow
 
 BY_HAND = "by_hand"
 """The flag of a row that has no caption from the model, and is captioned by its edit alone."""
@@ -192,7 +193,7 @@ def save_batch(storage: Storage, batch: EditBatch) -> None:
     series.append(storage, _FOLDER, data)
 
 
-def address(record: Record, shard_name: str | None) -> str:
+def address(record: "Record | MeasuredRow", shard_name: str | None) -> str:
     """Where a row's pictures are found: a later version of them will be found there too.
 
     `shard_name` is None for loose files, whose keys are paths that outlast their shard.

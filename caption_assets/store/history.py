@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from caption_assets.settings.skipping import SKIP_SETTINGS
 from caption_assets.store.manifest import Manifest
 from caption_assets.store.storage import Storage
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 Values = dict[str, Any]
 
 _NOT_OF_THE_RECIPE = {"source", "where", "chunk_size", "engine", "download", "watch", "exports"}
+_NOT_OF_THE_RECIPE |= set(SKIP_SETTINGS)
 _RECIPE_FILE = re.compile(r"[0-9a-f]+\.json")
 _ENDPOINTS = "recipes/endpoints.json"
 

@@ -10,6 +10,17 @@ from caption_assets.sources.base import Listing, Shard
 FORMAT = 1
 
 
+class Judged(msgspec.Struct, frozen=True, kw_only=True):
+    """What the measures say of one shard's rows."""
+
+    skipped: str
+    """The blob that marks the rows that `skip` leaves out."""
+    verdicts: str
+    """The blob that says why, and which row each copy repeats. See `store.skips`."""
+    counts: dict[str, int]
+    """The skipped rows, by reason."""
+
+
 class Place(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Where a shard stands in the dataset."""
 
@@ -18,6 +29,7 @@ class Place(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     asset: str
     skipped: str | None = None
     """The blob that marks the rows that `where` leaves out."""
+    judged: Judged | None = None
 
 
 class Counted(msgspec.Struct, frozen=True):

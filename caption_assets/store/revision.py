@@ -1,5 +1,6 @@
 """A dataset pinned at one manifest: the handle that runs, checks and exports work through."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -67,9 +68,21 @@ class Revision:
         for shard in self.shards if shards is None else shards:
             place = self.place(shard)
             skipped = None
-            if place.skipped and shard.rows:
-                skipped = decode_mask(self.dataset.blobs.get(place.skipped), shard.rows)
+            for blob in filter(
+                None, (place.skipped, place.judged.skipped if place.judged else None)
+            ):
+                mask = decode_mask(self.dataset.blobs.get(blob), shard.rows or 0)
+                skipped = mask if skipped is None else skipped | mask
             yield from split_shard(shard, place, skipped, self.manifest.chunk_size, salt)
+
+    @property
+    def is_measured(self) -> bool:
+        return bool(self.manifest.settings.get("skip") or self.manifest.settings.get("measure"))
+
+    def skipped_for(self) -> dict[str, int]:
+        """How many rows `skip` leaves out, by reason."""
+        counts = (Counter(place.judged.counts) for place in self._places.values() if place.judged)
+        return dict(sorted(sum(counts, Counter[str]()).items()))
 
     def stored(self, chunks: Iterable[Chunk] | None = None) -> list[tuple[Chunk, list[ResultFile]]]:
         """Those of `chunks` (by default, of all) that have result files, with their files."""

@@ -77,7 +77,8 @@ def _described(revision: "Revision", saved: "SavedRecipe") -> dict[str, Any]:
     stored = tally.captioned
     if tally.skipped:
         places = {
-            id: replace(place, skipped=None) for id, place in under_it.manifest.places.items()
+            id: replace(place, skipped=None, judged=None)
+            for id, place in under_it.manifest.places.items()
         }
         unfiltered = Revision(revision.dataset, replace(under_it.manifest, places=places))
         stored = add_up(account(unfiltered).values()).captioned
