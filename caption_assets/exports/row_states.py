@@ -12,6 +12,8 @@ from caption_assets.sources import folders
 from caption_assets.sources.folders import batches
 from caption_assets.sources.locations import is_url
 from caption_assets.store.chunks import Chunk
+from caption_assets.store.edits import Edits
+from caption_assets.store.left_out import Copies, LeftOut
 from caption_assets.store.records import content_hash
 from caption_assets.store.revision import Revision
 from caption_assets.store.sidecars import mark, text_mark
@@ -35,6 +37,11 @@ class RowStates:
         self.picture_of_key: dict[int, int] = {}
         self.edits: dict[int, int] = {}
         """The `text_mark` of each edit in force, by the row's first picture."""
+        self.left_out: set[tuple[int, int]] = set()
+        """The picture and key of each row that a person has left out of exports."""
+        self.wanted: set[int] = set()
+        """The pictures of all the other rows."""
+        left_out = LeftOut(Edits(revision.dataset.storage).state().left_out, Copies(revision))
         self._unhashed: set[int] = set()
         self._recorded: dict[tuple[str, int], list[int]] = {}
         for entry in entries(revision):
@@ -48,12 +55,24 @@ class RowStates:
             else:
                 self.pictures |= {picture, mark(record.pictures[0].sha256)}
                 self.picture_of_key[mark(record.key)] = picture
+            if left_out.has(record):
+                self.left_out.add((picture, mark(record.key)))
+            elif left_out.marks:
+                self.wanted.add(picture)
             if len(record.pictures) > 1:
                 self.picture_of_file[mark(record.pictures[0].sha256)] = picture
             if entry.captions:
                 self.captioned.add(picture)
             if entry.edit is not None and record.pictures:
                 self.edits[mark(record.pictures[0].sha256)] = text_mark(entry.edit)
+
+    def is_left_out(self, picture: int, key: int) -> bool:
+        """Whether a person has left out that row, or every row of that picture."""
+        return (picture, key) in self.left_out or picture in self._wholly_left_out
+
+    @cached_property
+    def _wholly_left_out(self) -> set[int]:
+        return {picture for picture, _ in self.left_out} - self.wanted
 
     def may_be_waiting(self, key: int) -> bool:
         """Whether a row of that key is in the dataset, but its picture has not been read."""

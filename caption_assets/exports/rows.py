@@ -22,7 +22,8 @@ from caption_assets.steps.base import Stage
 from caption_assets.steps.column_types import TEXT
 from caption_assets.steps.text import count_words
 from caption_assets.store.chunks import Chunk
-from caption_assets.store.edits import Edits, PartialEdit, laid_over
+from caption_assets.store.edits import Edits, EditState, PartialEdit, laid_over
+from caption_assets.store.left_out import Copies, LeftOut
 from caption_assets.store.lost_edits import lost_edits
 from caption_assets.store.revision import Revision
 from caption_assets.store.table import EARLIER_CAPTION, Entry, ResultsTable
@@ -31,6 +32,8 @@ _FILTER_COLUMNS = (
     *("caption", "words", "characters", "flags", "edited"),
     *("width", "height", "status", "reason", "job_id"),
 )
+BY_CHOICE = "left_out"
+"""The reason for a row that a person has left out of exports."""
 _PROGRESS_SECONDS = 10
 _SOURCE_CHANGED = {"picture_changed", "file_changed", "source_changed"}
 
@@ -67,7 +70,11 @@ class ExportRows:
     """One export's rows. Each pass adds to the counts, so a second takes a second instance."""
 
     def __init__(
-        self, revision: Revision, settings: ExportSettings, notify: Callable[[str], None]
+        self,
+        revision: Revision,
+        settings: ExportSettings,
+        notify: Callable[[str], None],
+        edits: EditState | None = None,
     ) -> None:
         self.revision = revision
         self.settings = settings
@@ -84,7 +91,10 @@ class ExportRows:
         self.notify = notify
         self.find_in_target: Callable[[PictureInfo], bytes | None] = lambda _: None
         """Gives a picture that an earlier export put in the target."""
-        self.edits = Edits(revision.dataset.storage).state()
+        self.edits = edits or Edits(revision.dataset.storage).state()
+        self.unwanted = LeftOut(self.edits.left_out, Copies(revision))
+        self.unwanted_rows: dict[str, list[int]] = {}
+        """By shard, the rows that were passed over because a person left them out."""
         self._shaper = Shaper(settings)
         template = settings.template
         self._template = CaptionTemplate(template, revision, self.stage) if template else None
@@ -93,19 +103,13 @@ class ExportRows:
 
     @cached_property
     def source_sidecars(self) -> SourceSidecars:
-        return SourceSidecars(self.revision, self.notes)
+        return SourceSidecars(self.revision, self.notes, self.edits)
 
     def items(self, chunks: Iterable[Chunk] | None = None) -> Iterator[Item]:
         for entry in self._chosen(list(self.revision.chunks() if chunks is None else chunks)):
-            texts = self._texts(entry)
-            if entry.edit is not None and (self.settings.prefix or self.settings.suffix):
-                written = laid_over(entry.edit, ()).values()
-                texts = [self._without_earlier_affixes(t) if t in written else t for t in texts]
-            filled = self._template.fill(entry, texts) if self._template else texts
-            shaped = [self._shaper.shape(text) for text in filled]
-            item = Item(entry, [text for text, _ in shaped if text], bare=texts)
+            item, is_cut = self.shaped(entry)
             self.delivered += 1
-            if any(cut for _, cut in shaped):
+            if is_cut:
                 self.notes.add("Over the length budget, and cut to fit", item.key)
             if item.captions or entry.record.status != "captioned":
                 yield item
@@ -113,6 +117,17 @@ class ExportRows:
                 self.leave_out(item, "empty_caption")
             else:
                 self.leave_out(item, "when", "Left out, as a `when` kept the row from that stage")
+
+    def shaped(self, entry: Entry) -> tuple[Item, bool]:
+        """The row with its template, trigger words and length budget, and whether it was cut."""
+        texts = self._texts(entry)
+        if entry.edit is not None and (self.settings.prefix or self.settings.suffix):
+            written = laid_over(entry.edit, ()).values()
+            texts = [self._without_earlier_affixes(t) if t in written else t for t in texts]
+        filled = self._template.fill(entry, texts) if self._template else texts
+        shaped = [self._shaper.shape(text) for text in filled]
+        item = Item(entry, [text for text, _ in shaped if text], bare=texts)
+        return item, any(cut for _, cut in shaped)
 
     def _without_earlier_affixes(self, edit: str) -> str:
         """A person may have typed a trigger word into an edit, which a new one must replace."""
@@ -141,7 +156,14 @@ class ExportRows:
         found = (entry for entry in found if self._is_asked_for(entry))
         withdraw = self.revision.dataset.command("edit", "KEY", "--withdraw")
         hidden = f"An edit hides the model's caption from a later run; `{withdraw}` brings it back"
+        put_back = self.revision.dataset.command("leave-out", "KEY", "--put-back")
         for entry in self._matching(found) if settings.where else found:
+            if self.unwanted.has(entry.record):
+                self.left_out[BY_CHOICE] += 1
+                self.unwanted_rows.setdefault(entry.chunk.shard.id, []).append(entry.record.row)
+                what = "No caption" if settings.format == "shards" else "Left out"
+                self.notes.add(f"{what}, as you chose; `{put_back}` undoes it", entry.record.key)
+                continue
             hides_newer = self.edits.hides_newer(entry.record, entry.stored_captions)
             if hides_newer and self._is_caption_stage:
                 self.notes.add(hidden, entry.record.key)

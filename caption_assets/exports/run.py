@@ -20,7 +20,7 @@ from caption_assets.exports.source_sidecars import SourceSidecars
 from caption_assets.settings.exports import ExportSettings, Standalone
 from caption_assets.sources import names
 from caption_assets.sources.locations import HUB, normalise_location
-from caption_assets.store.edits import load_edits
+from caption_assets.store.edits import Edits
 from caption_assets.store.replacements import replacements_version
 from caption_assets.store.revision import Revision
 
@@ -87,7 +87,8 @@ def content_version(revision: Revision) -> str:
     # A result file's name holds its checksum.
     results = [sorted(file.path for file in files) for _, files in revision.stored(chunks)]
     partitions = [chunk.partition for chunk in chunks]
-    parts: list[object] = [partitions, results, load_edits(revision.dataset.storage)]
+    edits = Edits(revision.dataset.storage).state()
+    parts: list[object] = [partitions, results, edits.captions, *edits.export_parts()]
     parts += replacements_version(revision.dataset.storage)
     if sidecars := sidecars_version(revision):
         parts.append(sidecars)

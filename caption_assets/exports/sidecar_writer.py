@@ -289,7 +289,8 @@ class SidecarWriter:
         if is_edited and self._settings.use_sidecars:
             # Its text may be this row's caption for this export alone, and stored nowhere.
             is_a_caption = False
-        if is_a_caption or (self._copies and self._is_an_edit(present, beside)):
+        is_rejected = self._rows.edits.has_dismissed(content, text)
+        if is_a_caption or is_rejected or (self._copies and self._is_an_edit(present, beside)):
             return note._replace(adopted=is_edited, quoted=is_same and is_edited), True
         return note, False
 

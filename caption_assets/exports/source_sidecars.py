@@ -25,8 +25,8 @@ from caption_assets.sources.base import FileRef, Row
 from caption_assets.sources.folders.batches import Batches
 from caption_assets.sources.locations import is_url
 from caption_assets.store.chunks import Chunk
-from caption_assets.store.edits import failed_by_model
-from caption_assets.store.records import Record
+from caption_assets.store.edits import EditState, failed_by_model
+from caption_assets.store.records import Record, content_hash
 from caption_assets.store.revision import Revision
 from caption_assets.store.sidecars import one_line
 from caption_assets.store.table import Entry
@@ -38,18 +38,21 @@ _ENDINGS = (*names.SIDECAR_SUFFIXES, ".TXT")
 class SourceSidecars:
     """Finds a person's sidecars in a source of loose pictures. An edit outranks them."""
 
-    def __init__(self, revision: Revision, notes: Notes) -> None:
+    def __init__(self, revision: Revision, notes: Notes, edits: EditState | None = None) -> None:
         self._revision = revision
         self._notes = notes
+        self._edits = edits or EditState()
         self._root = revision.manifest.listing.root
         self.ownership = Ownership(revision, Path(self._root))
         self.in_target = ""
         """The ending of those that lie in the export's target, and so are not lacking from it."""
 
     def text_of(self, record: Record) -> str | None:
-        """The text of the row's sidecar, if a person wrote it."""
+        """The text of the row's sidecar, if a person wrote it and has not rejected it."""
         metadata = msgspec.json.decode(record.metadata) if is_url(self._root) else {}
-        return self._text(_path(record.key, record.raw_key), metadata)
+        text = self._text(_path(record.key, record.raw_key), metadata)
+        is_rejected = text and self._edits.has_dismissed(content_hash(record.pictures), text)
+        return None if is_rejected else text
 
     def version(self) -> str:
         """Changes when a person's sidecar in a local folder does."""

@@ -15,6 +15,11 @@ from caption_assets.store.sidecars import Note, mark
 
 _OTHER_PICTURE = "Removed, as it described an earlier picture of that name"
 _GONE = "Removed, as its row was deleted, filtered out or found to be a placeholder"
+_LEFT_OUT = "Removed, as you left its row out"
+_STILL_THERE = (
+    "Left out, but still in the target, where a trainer will find them; move them away, or "
+    "export to another folder with --pictures"
+)
 _MOVED = "Removed, as its row has another name"
 _OTHER_FILTER = "Left from an export with another --where; --exclusive removes it"
 _UNCAPTIONED = "Pictures in the target have no caption"
@@ -66,7 +71,8 @@ class StaleSidecars:
             beside = list(self.marks_beside(stem))
             reason = self._why_stale(stem, note, present.text, beside, its_ending == ending)
             # An export of no rows, as after a mistyped --where, must not empty the folder.
-            if reason == _OTHER_PICTURE or (reason in (_GONE, _MOVED) and rows.delivered):
+            is_certain = reason in (_OTHER_PICTURE, _LEFT_OUT)
+            if is_certain or (reason in (_GONE, _MOVED) and rows.delivered):
                 draft.drop_sidecar(name, present.data)
                 notes = ownership.ledger.at(stem, its_ending, ownership.targets)
                 removed.append((name, [note for note in notes if note.current]))
@@ -75,7 +81,7 @@ class StaleSidecars:
                 reason = reason if reason == _OTHER_FILTER else None
             if reason:
                 rows.notes.add(reason, name)
-        if copies and rows.delivered:
+        if copies and (rows.delivered or (removed and rows.unwanted_rows)):
             draft.drop_earlier(rows.revision.name, lambda name: self._stays(name, staying))
         return removed
 
@@ -87,9 +93,11 @@ class StaleSidecars:
         for name in self._files():
             if names.is_picture(name) and not names.is_mask(name):
                 stem = names.stem(name)
-                if not (
-                    self.is_written(stem) or os.path.isfile(self._folder.path / (stem + ending))
-                ):
+                if self.is_written(stem):
+                    continue
+                if rows.unwanted.marks and rows.unwanted.covers(self._folder.sha256(name), name):
+                    rows.notes.add(_STILL_THERE, name)
+                elif not os.path.isfile(self._folder.path / (stem + ending)):
                     rows.notes.add(_UNCAPTIONED, name)
 
     def _stays(self, picture: str, stems: set[str]) -> bool:
@@ -128,6 +136,8 @@ class StaleSidecars:
                 return _OTHER_PICTURE
         if not beside and states.picture_of_key.get(note.key, note.picture) != note.picture:
             return _OTHER_PICTURE
+        if not note.adopted and self._is_left_out(stem, note):
+            return _LEFT_OUT
         # A file that was a person's stays, and so does one that another export's folder holds.
         if note.adopted or note.stem != mark(stem):
             return None
@@ -146,6 +156,11 @@ class StaleSidecars:
         settings = self._export.rows.settings
         is_same_export = note.condition in (0, mark(settings.where or ""))
         return _GONE if is_same_export or settings.exclusive else _OTHER_FILTER
+
+    def _is_left_out(self, stem: str, note: Note) -> bool:
+        """A sidecar that was renamed along with its picture goes by the name that it has now."""
+        keys = {note.key, *map(mark, self._folder.beside(stem))}
+        return any(self._states().is_left_out(note.picture, key) for key in keys)
 
     @cached_property
     def _shared_conditions(self) -> set[int]:

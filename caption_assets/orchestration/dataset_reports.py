@@ -36,12 +36,13 @@ def source_metadata(revision: Revision) -> dict[str, Any]:
 
 def captions_version(revision: Revision, tallies: Mapping[Chunk, Tally]) -> str:
     """Changes when the rows, the recipe, the results or the edits do. It reads no result file."""
-    from caption_assets.store.edits import load_edits
+    from caption_assets.store.edits import Edits
     from caption_assets.store.replacements import replacements_version
 
     paths = sorted(file.path for _, files in revision.stored(tallies) for file in files)
     storage = revision.dataset.storage
-    corrections = [load_edits(storage), *replacements_version(storage)]
+    edits = Edits(storage).state()
+    corrections = [edits.captions, *edits.export_parts(), *replacements_version(storage)]
     return digest([c.partition for c in tallies], paths, *corrections)
 
 

@@ -1,11 +1,11 @@
 """People's corrections, by what the row shows. They stand outside every recipe and revision."""
 
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -28,8 +28,12 @@ REVIEW_EDIT = "review_edit"
 """The flag of a row whose edit was written for an earlier version of its picture."""
 NOT_WANTED = ("placeholder", "opted_out", "sha256_mismatch", "private_host")
 """Failures after which a row must not get a caption from anywhere else."""
+REPLACED_RECORDS = "edits/redone"
+"""The folder of the records that `redo` has replaced, which are kept so that it can be undone."""
 _FOLDER = "edits"
 _LIKENESSES = "edits/likenesses"
+
+T = TypeVar("T")
 
 
 class PartialEdit(str):
@@ -59,14 +63,23 @@ def laid_over(edit: str | None, model_captions: Iterable[str]) -> dict[int, str]
     return {0: edit}
 
 
+class Exclusion(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A person's wish that a picture stay out of exports."""
+
+    keys: tuple[str, ...]
+    """Of the rows that were chosen."""
+    kept: tuple[str, ...] = ()
+    """Of exact copies that were not chosen, and are still exported."""
+
+
 class EditBatch(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """One file of `edits/`. Pictures are named by `content_hash`."""
+    """One file of `edits/`, and so one change. Pictures are named by `content_hash`."""
 
     time: datetime = msgspec.field(default_factory=lambda: datetime.now(UTC))
     captions: dict[str, str | None]
     """None withdraws an edit."""
     parts: dict[str, dict[int, str]] = {}
-    """The parts of each caption that is a `PartialEdit`. `save_batch` fills it in."""
+    """The parts of each caption that is a `PartialEdit`. Saving fills it in."""
     keys: dict[str, str] = {}
     """The key that each picture had, for listing an edit whose picture is gone."""
     addresses: dict[str, str | None] = {}
@@ -77,6 +90,21 @@ class EditBatch(msgspec.Struct, kw_only=True, omit_defaults=True):
     """A digest of the model's captions that each edit was written over."""
     declined: dict[str, list[str]] = {}
     """Other texts that were offered for a picture at the same time, from copies of it."""
+    action: str = ""
+    """What a person did, in words."""
+    undoes: int = 0
+    """The number of the batch that this one takes back."""
+    derived: list[str] = []
+    """The pictures whose new caption is the model's but for a bulk change, such as a tag."""
+    left_out: dict[str, Exclusion | None] = {}
+    reviewed: dict[str, str | None] = {}
+    """A digest of the model's captions when the row was marked. None takes a mark off."""
+    dismissed: dict[str, str | None] = {}
+    """The text of a person's sidecar that they have rejected, which an export may replace."""
+    rules: dict[str, str | None] = {}
+    """Only a note for the history. The rules in force are those of `store.replacements`."""
+    redo: int = 0
+    """The number of a `redo`, under which `REPLACED_RECORDS` has the records from before it."""
 
 
 @dataclass
@@ -99,6 +127,34 @@ class EditState:
     replaced: set[tuple[str, str]] = field(default_factory=set)
     """Each picture with each edit of it that a later one has replaced, on one line."""
     declined: set[tuple[str, str]] = field(default_factory=set)
+    derived: set[str] = field(default_factory=set)
+    left_out: dict[str, Exclusion] = field(default_factory=dict)
+    reviewed: dict[str, str] = field(default_factory=dict)
+    dismissed: dict[str, str] = field(default_factory=dict)
+    batches: dict[int, EditBatch] = field(default_factory=dict)
+    """By number, in order."""
+
+    @property
+    def number(self) -> int:
+        return next(reversed(self.batches), 0)
+
+    def is_rewritten(self, content: str | None) -> bool:
+        """Whether a person wrote the caption, so that scores of the model's say nothing of it."""
+        return content in self.captions and content not in self.derived
+
+    def is_reviewed(self, content: str | None, model_captions: list[str]) -> bool:
+        """A mark lapses when the row comes to show a new caption from the model."""
+        if content is None or content not in self.reviewed:
+            return False
+        return content in self.captions or self.reviewed[content] == digest(model_captions)
+
+    def has_dismissed(self, content: str, sidecar: str) -> bool:
+        return content in self.dismissed and one_line(self.dismissed[content]) == one_line(sidecar)
+
+    def export_parts(self) -> list[object]:
+        """What exports depend on besides the captions. With no such marks, a digest stays."""
+        marks = [sorted((c, m.keys, m.kept) for c, m in self.left_out.items()), self.dismissed]
+        return list(marks) if any(marks) else []
 
     def first_version(self, content: str) -> str:
         return self.first_versions.get(content, content)
@@ -112,9 +168,10 @@ class EditState:
             return self.seen[content] != digest(model_captions)
         return self.times[content] < record.time
 
-    def after(self, batches: Iterable[EditBatch]) -> "EditState":
+    def after(self, batches: Mapping[int, EditBatch]) -> "EditState":
         state = EditState(**{name: value.copy() for name, value in vars(self).items()})
-        for batch in batches:
+        state.batches |= batches
+        for batch in batches.values():
             rewritten = (c for c, text in batch.captions.items() if text and c in state.captions)
             state.replaced.update(
                 (c, one_line(text))
@@ -134,10 +191,15 @@ class EditState:
             state.to_review.update(batch.inherited)
             state.passed_on.difference_update(batch.captions)
             state.passed_on.update(batch.inherited.values())
+            state.derived.difference_update(batch.captions)
+            state.derived.update(batch.derived)
+            _update(state.left_out, batch.left_out)
+            _update(state.reviewed, batch.reviewed)
+            _update(state.dismissed, batch.dismissed)
         return state
 
 
-def _update(values: dict[str, str], changes: Mapping[str, str | None]) -> None:
+def _update(values: dict[str, T], changes: Mapping[str, T | None]) -> None:
     for name, value in changes.items():
         if value is None:
             values.pop(name, None)
@@ -164,8 +226,19 @@ class Edits:
             if numbers[: len(self._read)] != self._read:
                 self._read, self._state = [], EditState()
             if new := numbers[len(self._read) :]:
-                self._state, self._read = self._state.after(map(self._batch, new)), numbers
+                batches = {number: self._batch(number) for number in new}
+                self._state, self._read = self._state.after(batches), numbers
             return self._state
+
+    def commit(self, build: Callable[[EditState], EditBatch | None]) -> int | None:
+        """Save `build(state)`, if it gives a batch, and return that batch's number.
+
+        A writer that loses a race builds again, so no change is made over one that it did not see.
+        """
+        while (batch := build(state := self.state())) is not None:
+            if self._storage.create(series.path(_FOLDER, state.number + 1), _encoded(batch)):
+                return state.number + 1
+        return None
 
     def _batch(self, number: int) -> EditBatch:
         path = series.path(_FOLDER, number)
@@ -187,10 +260,13 @@ def save_edits(storage: Storage, captions: Mapping[str, str | None]) -> None:
 
 
 def save_batch(storage: Storage, batch: EditBatch) -> None:
+    series.append(storage, _FOLDER, _encoded(batch))
+
+
+def _encoded(batch: EditBatch) -> bytes:
     parts = {c: text.parts for c, text in batch.captions.items() if isinstance(text, PartialEdit)}
     captions = {c: text and str(text) for c, text in batch.captions.items()}
-    data = msgspec.json.encode(replace(batch, captions=captions, parts=parts))
-    series.append(storage, _FOLDER, data)
+    return msgspec.json.encode(replace(batch, captions=captions, parts=parts))
 
 
 def address(record: "Record | MeasuredRow", shard_name: str | None) -> str:
@@ -218,6 +294,7 @@ def load_likenesses(storage: Storage, content: str) -> "list[Likeness] | None":
 
 def forget_pictures(storage: Storage, shown: Iterable[str]) -> None:
     """Delete the likenesses of all pictures but these, and stop following them. Edits stay."""
+    storage.delete_folder(REPLACED_RECORDS)
     state = Edits(storage).state()
     contents, addresses = {*state.captions, *state.withdrawn}.difference(shown), state.addresses
     if left := [address for address, content in addresses.items() if content in contents]:

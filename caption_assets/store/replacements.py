@@ -4,9 +4,11 @@ Like edits, they are a series of immutable files, and stand outside every recipe
 """
 
 import re
+import unicodedata
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -16,6 +18,9 @@ from caption_assets.steps.text import UNSPACED
 from caption_assets.store import series
 from caption_assets.store.revision import Revision
 from caption_assets.store.storage import Storage
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _FOLDER = "edits/replacements"
 _LETTER = rf"[^\W{UNSPACED}]"
@@ -50,11 +55,41 @@ class Replacements:
     def apply(self, text: str) -> str:
         """Each rule works on what the earlier ones left. None of them empties a caption."""
         for old, new in self.rules.items():
-            replaced = (new or _GAP).join(phrase_pattern(old).split(text))
-            if replaced != text:
-                replaced = _closed_up(replaced)
-                text = replaced if any(map(str.isalnum, replaced)) else text
+            text = substituted(phrase_pattern(old), new, text)
         return text
+
+    def apply_to_all(self, texts: "pa.Array") -> "pa.Array":
+        """The same for a column. Only the texts that may hold a phrase are looked at singly."""
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        words = "|".join(any_case(max(old.split(), key=len)) for old in self.rules)
+        may_change = pc.match_substring_regex(texts, words)
+        changed = pa.array(map(self.apply, texts.filter(may_change).to_pylist()), pa.string())
+        return pc.replace_with_mask(texts, may_change, changed)
+
+
+def substituted(pattern: re.Pattern[str], new: str, text: str, *, groups: bool = False) -> str:
+    """With `new` for each match, unless that leaves no word. With `groups`, it may name groups."""
+    replaced = pattern.sub(lambda m: (m.expand(new) if groups else new) or (m[0] and _GAP), text)
+    if replaced == text:
+        return text
+    replaced = _closed_up(replaced) if _GAP in replaced else replaced
+    return replaced if any(map(str.isalnum, replaced)) else text
+
+
+def any_case(text: str) -> str:
+    """A pattern for Arrow that finds the text in any letter case, with accents joined or apart."""
+
+    def spelt(letters: str) -> str:
+        return "".join(rf"\x{{{ord(letter):x}}}" for letter in letters)
+
+    def either(letter: str) -> str:
+        forms = {letter, unicodedata.normalize("NFD", letter)}
+        forms |= set("iİı") if letter in "iIİı" else set()  # Python takes these for one letter.
+        return f"(?:{'|'.join(map(spelt, sorted(forms)))})"
+
+    return f"(?i:{''.join(map(either, text))})"
 
 
 @lru_cache(maxsize=1024)

@@ -145,7 +145,8 @@ class Results:
         names = SCHEMA.names if columns is None else list(dict.fromkeys([*_DECIDING, *columns]))
         loaded = self._load_all(chunk, names, files)
         sound = [table for table in loaded.values() if table is not None]
-        table = winners(sound) if sound else SCHEMA.empty_table().select(names)
+        whole = list(dict.fromkeys(name.partition(".")[0] for name in names))  # Of nested fields.
+        table = winners(sound) if sound else SCHEMA.empty_table().select(whole)
         if chunk.left_out or not all(_inside(file, chunk) for file in loaded):
             table = table.filter(np.isin(table["row"].to_numpy(), chunk.wanted()))
         return table, tuple(file.path for file in loaded if loaded[file] is None)

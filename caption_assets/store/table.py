@@ -5,7 +5,7 @@ one Arrow table for each chunk. The records in it are as they are stored.
 """
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from caption_assets.store import sql
 from caption_assets.store.chunks import Chunk, Rows
 from caption_assets.store.earlier import EarlierCaptions
-from caption_assets.store.edits import BY_HAND, NOT_WANTED, PartialEdit, laid_over, load_edits
+from caption_assets.store.edits import BY_HAND, NOT_WANTED, laid_over, load_edits
 from caption_assets.store.records import (
     AWAITS_REDO,
     Output,
@@ -30,6 +30,7 @@ from caption_assets.store.records import (
 )
 from caption_assets.store.records import SCHEMA as RECORDS
 from caption_assets.store.replacements import Replacements
+from caption_assets.store.result_files import ResultFile
 from caption_assets.store.revision import Revision
 
 EARLIER_CAPTION = "earlier_caption"
@@ -37,6 +38,7 @@ EARLIER_CAPTION = "earlier_caption"
 
 _TEXTS = pa.list_(pa.string())
 _NO_RULES = Replacements()
+_CAPTION_FIELDS = ("reason", "flags", "outputs.list.element.stage", "outputs.list.element.text")
 _DERIVED = {
     "job_id": pa.string(),
     "content": pa.string(),
@@ -124,36 +126,66 @@ class ChunkTable:
         return np.asarray(self.records["row"].to_numpy())
 
     @cached_property
-    def table(self) -> pa.Table:
-        """With the columns of `SCHEMA`."""
-        contents = content_hashes(self.records["pictures"])
-        found = [self._edits.get(content or "") for content in contents]
-        edits = pa.array(found, pa.string())
-        left_out = pc.or_(
+    def contents(self) -> list[str | None]:
+        return content_hashes(self.records["pictures"])
+
+    @cached_property
+    def edits(self) -> dict[int, str]:
+        """Those in force, by their rows' positions in this table."""
+        if not self._edits or self._edits.keys().isdisjoint(self.contents):
+            return {}
+        is_unwanted = pc.or_(
             pc.is_in(self.records["reason"], pa.array(NOT_WANTED)),
             pc.equal(self.records["status"], "skipped"),
         )
-        edits = pc.if_else(left_out.combine_chunks(), None, edits)
-        by_model = _model_captions(self.records)
-        if self._replacements.covers_captions:
-            replaced = list(map(self._replacements.apply, by_model.values.to_pylist()))
-            by_model = pa.ListArray.from_arrays(by_model.offsets, pa.array(replaced, pa.string()))
-        by_hand = pa.ListArray.from_arrays(np.arange(len(edits) + 1, dtype=np.int32), edits)
-        captions = pc.if_else(edits.is_valid(), by_hand, by_model)
-        if any(isinstance(edit, PartialEdit) for edit in found):
-            rows = zip(found, _mask(edits.is_valid()), by_model.to_pylist(), strict=True)
-            laid = (laid_over(edit if shows else None, texts) for edit, shows, texts in rows)
-            captions = pa.array([list(texts.values()) for texts in laid], _TEXTS)
+        found = zip(self.contents, _mask(is_unwanted), strict=True)
+        return {
+            at: self._edits[content]
+            for at, (content, unwanted) in enumerate(found)
+            if content and content in self._edits and not unwanted
+        }
+
+    @cached_property
+    def stored_captions(self) -> pa.Array:
+        """`model_captions` as they were before `replace`."""
+        return _model_captions(self.records)
+
+    @cached_property
+    def model_captions(self) -> pa.Array:
+        stored = self.stored_captions
+        if not self._replacements.covers_captions:
+            return stored
+        replaced = self._replacements.apply_to_all(stored.values)
+        return pa.ListArray.from_arrays(stored.offsets, replaced)
+
+    @cached_property
+    def captions(self) -> pa.Array:
+        by_model = self.model_captions
+        if not self.edits:
+            return by_model
+        under = by_model.take(list(self.edits)).to_pylist()
+        laid = [list(texts.values()) for texts in map(laid_over, self.edits.values(), under)]
+        order = np.arange(len(by_model))
+        order[list(self.edits)] = len(by_model) + np.arange(len(laid))
+        return pa.concat_arrays([by_model, pa.array(laid, _TEXTS)]).take(order)
+
+    @cached_property
+    def table(self) -> pa.Table:
+        """With the columns of `SCHEMA`."""
         derived = [
             pc.binary_join_element_wise(
                 self.chunk.job_id_stem, self.records["row"].cast("string"), ""
             ),
-            pa.array(contents, pa.string()),
-            edits,
-            by_model,
-            captions,
+            pa.array(self.contents, pa.string()),
+            pa.array(map(self.edits.get, range(len(self.records))), pa.string()),
+            self.model_captions,
+            self.captions,
         ]
         return pa.Table.from_arrays([*self.records.columns, *derived], schema=SCHEMA)
+
+    def only(self, rows: Sequence[int] | Rows) -> "ChunkTable":
+        records = self.records.filter(np.isin(self.rows, rows))
+        return ChunkTable(self.chunk, records, self._edits, self._replacements)
 
     def where(self, condition: str, parameters: Mapping[str, Any] | None = None) -> Rows:
         """The rows that meet a DuckDB condition over `SCHEMA`, with `$name` for a parameter."""
@@ -161,7 +193,9 @@ class ChunkTable:
         return np.array(sql.query(query, parameters, results=self.table), np.int64).ravel()
 
     def entries(self, rows: Sequence[int] | Rows | None = None) -> Iterator[Entry]:
-        table = self.table if rows is None else self.table.filter(np.isin(self.rows, rows))
+        if rows is not None and not len(rows):
+            return
+        table = self.table if rows is None else self.only(rows).table
         for start in range(0, len(table), 1000):
             part = table[start : start + 1000]
             records = from_table(part.select(RECORDS.names))
@@ -185,17 +219,40 @@ class ResultsTable:
         self._shows_earlier = earlier
         self._earlier = EarlierCaptions(revision, None if earlier else self._edits)
 
+    @cached_property
+    def _looks_back(self) -> bool:
+        """Whether a row may need an earlier record, for its caption or to find its edit."""
+        if self._shows_earlier or not self._edits:
+            return self._shows_earlier
+        recipes = self.revision.dataset.storage.folders("results")
+        return any(recipe != self.revision.results.recipe_id for recipe in recipes)
+
     def chunks(self, chunks: Iterable[Chunk] | None = None) -> Iterator[ChunkTable]:
         """Those that have any row, in the order given or else in source order."""
         revision = self.revision
         wanted = list(revision.chunks() if chunks is None else chunks)
         stored = dict(revision.stored(wanted))
         for chunk in wanted:
-            records = revision.results.table(chunk, files=stored.get(chunk, []))
-            if earlier := self._earlier.of(chunk, records):
+            if len((table := self.read(chunk, stored.get(chunk, []))).records):
+                yield table
+
+    def read(
+        self, chunk: Chunk, files: list[ResultFile], fields: Collection[str] | None = None
+    ) -> ChunkTable:
+        """One chunk. `fields` makes it quicker: the table then has only its `captions`, those
+        fields of its `records`, and its `contents` if `pictures` is among them."""
+        results, records = self.revision.results, None
+        if fields is not None:
+            needed = [*_CAPTION_FIELDS, *fields, *(["pictures"] if self._edits else [])]
+            records = results.table(chunk, needed, files)
+            is_done = len(records) == chunk.total - chunk.skipped
+            if self._looks_back and not (is_done and _all_captioned(records)):
+                records = None
+        if records is None:
+            records = results.table(chunk, files=files)
+            if self._looks_back and (earlier := self._earlier.of(chunk, records)):
                 records = self._with_earlier(records, earlier)
-            if len(records):
-                yield ChunkTable(chunk, records, self._edits, self._replacements)
+        return ChunkTable(chunk, records, self._edits, self._replacements)
 
     def entries(self, chunks: Iterable[Chunk] | None = None) -> Iterator[Entry]:
         return (entry for table in self.chunks(chunks) for entry in table.entries())
@@ -240,6 +297,10 @@ def _model_captions(records: pa.Table) -> pa.Array:
     kept = is_done[owners] & (stages == stages[last]) & _mask(texts.is_valid())
     offsets = np.searchsorted(owners[kept], np.arange(len(records) + 1)).astype(np.int32)
     return pa.ListArray.from_arrays(offsets, texts.filter(kept))
+
+
+def _all_captioned(records: pa.Table) -> bool:
+    return bool(_mask(pc.equal(records["status"], "captioned")).all())
 
 
 def _mask(answers: pa.Array | pa.ChunkedArray) -> np.ndarray[Any, np.dtype[np.bool_]]:

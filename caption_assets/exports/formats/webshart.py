@@ -3,11 +3,13 @@
 import json
 import posixpath
 import re
+from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
 from caption_assets.errors import UsageError
 from caption_assets.exports.base import Export, ExportFormat
+from caption_assets.exports.rows import Item
 from caption_assets.sources.base import Shard
 from caption_assets.sources.tars import TAR, samples
 from caption_assets.sources.trees import open_tree
@@ -22,9 +24,7 @@ def write(export: Export) -> None:
             f"webshart indexes uncompressed tars, and {revision.name} is not read from those. "
             "To make tars, use --format webdataset."
         )
-    for _, group in groupby(export.rows.items(), lambda item: item.entry.chunk.shard.id):
-        items = list(group)
-        shard = items[0].entry.chunk.shard
+    for shard, items in _by_shard(export):
         assert shard.index
         listed = samples.unpack(revision.dataset.blobs.get(shard.index))
         name = re.sub(r"(?i)\.tar$", "", shard.path) + ".json"
@@ -39,9 +39,22 @@ def write(export: Export) -> None:
                 if files[path].get("captions") == item.captions:
                     others.discard(path)
                 files[path]["captions"] = item.captions
+        for row in export.rows.unwanted_rows.get(shard.id, ()):
+            for member in listed[row].pictures:
+                files.get(posixpath.normpath(_name(listed[row], member)), {}).pop("captions", None)
         # An index that holds nobody else's captions only gains by being replaced.
         written = export.draft.path(name, replaces=None if others else data, rows=len(items))
         written.write_text(json.dumps(index), "ascii")
+
+
+def _by_shard(export: Export) -> Iterator[tuple[Shard, list[Item]]]:
+    """A shard whose rows are all left out comes too, so that its index loses their captions."""
+    rows, done = export.rows, set()
+    for shard_id, group in groupby(rows.items(), lambda item: item.entry.chunk.shard.id):
+        done.add(shard_id)
+        yield rows.revision.shard(shard_id), list(group)
+    for shard_id in rows.unwanted_rows.keys() - done:
+        yield rows.revision.shard(shard_id), []
 
 
 def _existing(export: Export, name: str) -> tuple[dict[str, Any], bytes] | None:
