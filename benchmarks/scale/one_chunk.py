@@ -80,7 +80,7 @@ def _finish_last(revision, index):
         results.commit(records[:500])
         path = results.seal(chunk, records[500:])
         index.add([Keys.of_result_file(path, read_table(results.storage, path))])
-        return count([chunk], [results.table(chunk)])[0]
+        return count(chunk, results.table(chunk))
 
     try:
         tally, finishing = timed(finish)

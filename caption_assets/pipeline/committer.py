@@ -103,7 +103,7 @@ class Committer:
         files = self._results.chunk_files(chunk)
         table, damaged = self._results.table_and_damage(chunk, ("reason", "flags"), files)
         self._claims.release(chunk)
-        tally = count([chunk], [table])[0]
+        tally = count(chunk, table)
         if task.done and not damaged:
             self._counts |= counted(chunk, files, tally)
         self._report(ChunkReport(chunk, tally, task.done, tuple(task.samples)))

@@ -1,4 +1,4 @@
-"""Where every row stands, computed by DuckDB from the result files against the manifest."""
+"""Where every row stands, computed from the result files against the manifest."""
 
 import time
 from collections import Counter
@@ -32,7 +32,7 @@ def account(revision: Revision, chunks: Iterable[Chunk] | None = None) -> dict[C
     """The tally of each chunk (by default, of all), in the order given."""
     wanted = list(revision.chunks() if chunks is None else chunks)
     if not (stored := revision.stored(wanted)):
-        return {chunk: _tally(chunk) for chunk in wanted}
+        return {chunk: _untouched(chunk) for chunk in wanted}
     cache = TallyCache(revision)
     tallies = {chunk: cache.get(chunk, files) for chunk, files in stored}
     if unknown := [(chunk, files) for chunk, files in stored if tallies[chunk] is None]:
@@ -40,7 +40,7 @@ def account(revision: Revision, chunks: Iterable[Chunk] | None = None) -> dict[C
             tallies[chunk] = tally
             cache.put(chunk, files, tally)
         cache.save()
-    return {chunk: tallies.get(chunk) or _tally(chunk) for chunk in wanted}
+    return {chunk: tallies.get(chunk) or _untouched(chunk) for chunk in wanted}
 
 
 def _tallies_of(
@@ -57,9 +57,9 @@ def _tallies_of(
     lasting: Counts = {}
     saved = time.monotonic()
     for batch in _batches(unread):
-        tables, damage = zip(*_read(revision, batch, _COUNTED), strict=True)
-        tallies = count([chunk for chunk, _ in batch], tables)
-        for (chunk, files), tally, damaged in zip(batch, tallies, damage, strict=True):
+        read = _read(revision, batch, _COUNTED)
+        for (chunk, files), (table, damaged) in zip(batch, read, strict=True):
+            tally = count(chunk, table)
             yield chunk, files, msgspec.structs.replace(tally, damaged=damaged)
             under_way = tally.missing and any(f"/{PARTS}/" in file.path for file in files)
             if not (damaged or under_way):
@@ -72,19 +72,35 @@ def _tallies_of(
         shared.add(lasting)
 
 
-def count(chunks: Sequence[Chunk], tables: Sequence["pa.Table"]) -> list[Tally]:
-    """Tally chunks from their winning records."""
-    import pyarrow as pa
+def count(chunk: Chunk, records: "pa.Table") -> Tally:
+    """Tally a chunk from its winning records.
 
-    records = pa.concat_tables(table.select(_COUNTED) for table in tables)
-    position = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
-    groups: list[list[_Group]] = [[] for _ in chunks]
-    for index, *group in query(
-        "SELECT chunk, status, reason, flags, count(*) FROM records GROUP BY ALL",
-        records=records.append_column("chunk", pa.array(position)),
-    ):
-        groups[index].append(tuple(group))
-    return [_tally(chunk, found) for chunk, found in zip(chunks, groups, strict=True)]
+    Arrow does it, so that a run which leaves no row missing never loads DuckDB's 50 MB.
+    """
+    import pyarrow.compute as pc
+
+    statuses = _occurrences(records["status"])
+    failed, retryable = (
+        _occurrences(records["reason"].filter(pc.equal(records["status"], status)))
+        if status in statuses
+        else {}
+        for status in ("failed", "retryable")
+    )
+    captioned, skipped = statuses.get("captioned", 0), chunk.skipped + statuses.get("skipped", 0)
+    return Tally(
+        total=chunk.total,
+        captioned=captioned,
+        failed=statuses.get("failed", 0),
+        skipped=skipped,
+        missing=chunk.total - skipped - captioned - statuses.get("failed", 0),
+        reasons=failed,
+        retryable=retryable,
+        flags=_occurrences(pc.list_flatten(records["flags"])),
+    )
+
+
+def _occurrences(column: "pa.ChunkedArray") -> dict[str, int]:
+    return {str(one["values"]): one["counts"] for one in column.value_counts().to_pylist()}
 
 
 def missing_rows(revision: Revision, tallies: dict[Chunk, Tally]) -> Iterator[tuple[Chunk, Rows]]:
@@ -121,33 +137,8 @@ def outputs_by_endpoint(revision: Revision) -> dict[str, int]:
     return dict(counts.most_common())
 
 
-_Group = tuple[str, str | None, list[str], int]
-
-
-def _tally(chunk: Chunk, groups: Iterable[_Group] = ()) -> Tally:
-    captioned, skipped = 0, chunk.skipped
-    reasons: dict[str, dict[str, int]] = {"failed": {}, "retryable": {}}
-    flagged: dict[str, int] = {}
-    for status, reason, flags, rows in groups:
-        if status == "captioned":
-            captioned += rows
-        elif status == "skipped":
-            skipped += rows
-        else:
-            reasons[status][str(reason)] = reasons[status].get(str(reason), 0) + rows
-        for flag in flags:
-            flagged[flag] = flagged.get(flag, 0) + rows
-    failed = sum(reasons["failed"].values())
-    return Tally(
-        total=chunk.total,
-        captioned=captioned,
-        failed=failed,
-        skipped=skipped,
-        missing=chunk.total - skipped - captioned - failed,
-        reasons=reasons["failed"],
-        retryable=reasons["retryable"],
-        flags=flagged,
-    )
+def _untouched(chunk: Chunk) -> Tally:
+    return Tally(total=chunk.total, skipped=chunk.skipped, missing=chunk.total - chunk.skipped)
 
 
 def _batches(listed: list[Listed], most_rows: int = _BATCH_ROWS) -> Iterator[list[Listed]]:

@@ -72,7 +72,7 @@ def test_each_live_row_is_seen_once_whatever_the_parts_and_chunk_sizes(
             results.seal(chunk)
         reading = chunks(20, read_size, sorted(removed))
         found = [r for chunk in reading for r in results.records(chunk)]
-        tallies = count(reading, [results.table(chunk) for chunk in reading])
+        tallies = [count(chunk, results.table(chunk)) for chunk in reading]
 
     assert [(r.row, r.generation, STATUS_ORDER.index(r.status)) for r in found] == expected
     settled = sum(status > 0 for _, _, status in expected)

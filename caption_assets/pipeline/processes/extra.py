@@ -42,7 +42,8 @@ def _caption(assignment: Assignment, inbox: Iterator[Any], reports: IO[bytes]) -
     revision = Revision(_Assigned(assignment), assignment.manifest)
     tallies = account(revision)
     send(reports, READY)
-    if (processes := next(inbox, None)) is None:
+    processes: int = next(inbox, 0)
+    if not processes:
         return
     options = Options(**assignment.options, sharing=lambda: processes)
     stop = threading.Event()
