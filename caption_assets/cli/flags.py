@@ -79,6 +79,12 @@ class DatasetFlags:
     subject: Annotated[
         str | None, _recipe("The character's or style's name. By default, the folder's.")
     ] = None
+    check: Annotated[
+        bool | None, _recipe("Score each caption and sentence against the picture; flag poor ones.")
+    ] = None
+    best_of: Annotated[
+        int | None, _recipe("Sample this many captions, and keep the best match.", min=1, max=16)
+    ] = None
     engine: Annotated[str | None, _recipe("auto, vllm, cpu or endpoint.")] = None
     endpoint: Annotated[
         list[str] | None,

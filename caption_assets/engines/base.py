@@ -1,9 +1,10 @@
 """What the pipeline asks of an engine."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
+from caption_assets.digests import digest
 from caption_assets.engines.verdict import Reply, Verdict
 from caption_assets.errors import JobError
 from caption_assets.media.image import Prepared
@@ -26,6 +27,16 @@ class Call:
     """Among its stage's calls."""
     required_phrases: tuple[str, ...] = ()
     """Those of the stage's rules, filled in likewise."""
+    sample: int = 0
+    """Above 0, it asks for another reply to the same prompt."""
+    judged: str = ""
+    """The text that a `match` or `verify` stage is to score."""
+
+    def sampled(self, number: int) -> "Call":
+        """Sample 0 is the call itself, so a caption that is already paid for is a candidate."""
+        if not number:
+            return self
+        return replace(self, sample=number, fingerprint=digest(self.fingerprint, "sample", number))
 
 
 class AskingStage(Protocol):
@@ -42,7 +53,10 @@ class AskingStage(Protocol):
     @property
     def sampling(self) -> Mapping[str, Any]: ...
 
-    def retry_sampling(self, attempt: int, fault: str, *, loosen: bool) -> Mapping[str, Any]: ...
+    def sampling_for(
+        self, call: Call, retries: int, fault: str, *, loosen: bool
+    ) -> Mapping[str, Any]:
+        """The sampling fields of one try. Without `loosen`, they are only the recipe's own."""
 
     def judge(self, reply: Reply, call: Call) -> Verdict: ...
 

@@ -1,6 +1,7 @@
 """The bodies of the chat completions protocol."""
 
 import json
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import msgspec
 import pybase64
 
 from caption_assets.engines.base import Question
-from caption_assets.engines.verdict import Reply
+from caption_assets.engines.verdict import Reply, Token
 from caption_assets.media.image import Prepared
 
 _REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking")
@@ -37,12 +38,10 @@ class Attempt(NamedTuple):
 
 
 def request_fields(attempt: Attempt, *, loosen: bool = True) -> dict[str, Any]:
-    """All of a request but the server's own part. With `loosen`, a retry samples more freely."""
+    """All of a request but the server's own part. `loosen` allows fields that we add."""
     question, retries, fault = attempt
     stage, call = question.stage.settings, question.call
-    sampling = question.stage.sampling
-    if retries:
-        sampling = question.stage.retry_sampling(retries, fault, loosen=loosen)
+    sampling = question.stage.sampling_for(call, retries, fault, loosen=loosen)
     prompt = _well_formed(call.retry_prompt if retries and call.retry_prompt else call.prompt)
     content: Any = prompt
     if question.pictures:
@@ -102,13 +101,31 @@ def completion_in(body: Any) -> ChatCompletion | None:
         )
     hidden = _count(dig(body, "usage", "completion_tokens_details", "reasoning_tokens"))
     finish_reason = _text(choice.get("finish_reason")) or None
+    tokens = _tokens(logprobs) if (logprobs := choice.get("logprobs")) else ()
     return ChatCompletion(
-        Reply(_text(content), finish_reason, reasoned or hidden > 0, refusal or None),
+        Reply(_text(content), finish_reason, reasoned or hidden > 0, refusal or None, tokens),
         _count(dig(body, "usage", "prompt_tokens")),
         _count(dig(body, "usage", "completion_tokens")),
         _text(body.get("model")),
         _text(body.get("system_fingerprint")),
     )
+
+
+def _tokens(logprobs: Any) -> tuple[Token, ...]:
+    return tuple(
+        Token(_text(dig(entry, "token")), tuple(map(_chance, _list(dig(entry, "top_logprobs")))))
+        for entry in _list(dig(logprobs, "content"))
+    )
+
+
+def _chance(entry: Any) -> tuple[str, float]:
+    logprob = dig(entry, "logprob")
+    is_usable = type(logprob) in (int, float) and -1000 < logprob < 1
+    return _text(dig(entry, "token")), math.exp(logprob) if is_usable else 0.0
+
+
+def _list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
 
 
 def _picture_part(picture: Prepared) -> dict[str, Any]:

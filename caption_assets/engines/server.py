@@ -42,7 +42,8 @@ class Server:
         self.holds = 0
         """While any are held, it is given no more rows."""
         self.has_answered = False
-        self._takes_loose_sampling = True
+        self._plain_stages: set[str] = set()
+        """Those whose requests it takes only without the fields that we add."""
         self.last_active = self._pause_told_until = 0.0
 
     @property
@@ -60,16 +61,17 @@ class Server:
         return completion
 
     async def _sample(self, attempt: Attempt, patience: int) -> ChatCompletion:
-        """Some models refuse the temperature or penalty that a retry adds, so it goes without."""
-        fields = request_fields(attempt, loosen=self._takes_loose_sampling)
+        """Some models refuse a temperature, penalty or `logprobs` that we add. It goes without."""
+        stage = attempt.question.stage.name
+        fields = request_fields(attempt, loosen=stage not in self._plain_stages)
         try:
             return await self._post(fields, patience)
         except (faults.Fatal, faults.RequestRejected):
-            if not attempt.retries or fields == (plain := request_fields(attempt, loosen=False)):
+            if fields == (plain := request_fields(attempt, loosen=False)):
                 raise
         await self._pool.next_turn(self)
         completion = await self._post(plain, patience)
-        self._takes_loose_sampling = False
+        self._plain_stages.add(stage)
         return completion
 
     async def _post(self, fields: dict[str, Any], patience: int) -> ChatCompletion:

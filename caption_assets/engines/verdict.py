@@ -4,6 +4,15 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
+class Token:
+    """One token of a reply."""
+
+    text: str
+    likeliest: tuple[tuple[str, float], ...]
+    """The tokens that were likeliest in its place, each with its probability."""
+
+
+@dataclass(frozen=True, slots=True)
 class Reply:
     """What the model answered to one request, before any rule has judged it."""
 
@@ -14,6 +23,8 @@ class Reply:
     """The server sent reasoning in a field of its own."""
     refusal: str | None = None
     """The server's own refusal field."""
+    tokens: tuple[Token, ...] = ()
+    """Empty unless the request asked for token probabilities, and the server gave them."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ from caption_assets.steps.base import Stage
 
 DATA = "data"
 _SHAPING = {
-    *("prefix", "suffix", "stage", "prompt_index", "where"),
+    *("prefix", "suffix", "stage", "prompt_index", "where", "best_match"),
     *("max_words", "max_clip_tokens", "max_characters"),
 }
 
@@ -91,6 +91,7 @@ def _stage(stage: Stage) -> dict[str, object]:
             "system",
             "prompts",
             "sampling",
+            *("kind", "of", "threshold", "on_fail", "best_of"),
         },
         exclude_defaults=True,
     )

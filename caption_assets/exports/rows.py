@@ -9,6 +9,7 @@ from itertools import tee
 from typing import Any, Protocol
 
 from caption_assets.errors import CaptionAssetsError, UsageError
+from caption_assets.exports.best_match import BestMatch
 from caption_assets.exports.notes import Notes
 from caption_assets.exports.originals import originals
 from caption_assets.exports.shaping import Shaper, one_line, without_affixes
@@ -99,6 +100,7 @@ class ExportRows:
         template = settings.template
         self._template = CaptionTemplate(template, revision, self.stage) if template else None
         self._is_caption_stage = self.stage is revision.recipe.caption_stage
+        self._best_match = BestMatch(revision.recipe, self.stage) if settings.best_match else None
         _check_shaping(self.stage, settings)
 
     @cached_property
@@ -109,6 +111,8 @@ class ExportRows:
         for entry in self._chosen(list(self.revision.chunks() if chunks is None else chunks)):
             item, is_cut = self.shaped(entry)
             self.delivered += 1
+            if self._best_match and self._texts(entry) != self._own_texts(entry):
+                self.notes.add("Took another text, which matches the picture better", item.key)
             if is_cut:
                 self.notes.add("Over the length budget, and cut to fit", item.key)
             if item.captions or entry.record.status != "captioned":
@@ -284,6 +288,10 @@ class ExportRows:
             yield entry
 
     def _texts(self, entry: Entry) -> list[str]:
+        texts, first = self._own_texts(entry), self.settings.prompt_index or 0
+        return self._best_match.texts(entry, texts, first) if self._best_match else texts
+
+    def _own_texts(self, entry: Entry) -> list[str]:
         if entry.edit is not None and self._is_caption_stage:
             if not isinstance(entry.edit, PartialEdit):
                 return [entry.edit]

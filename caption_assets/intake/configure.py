@@ -73,7 +73,9 @@ def completed(
         values = {**values, "preset_version": values.get("preset_version", LATEST_VERSION)}
     if any(stage.rules.max_clip_tokens for stage in stages):
         clip_tokens("")  # Fails now if its extra is missing, rather than after a model has loaded.
-    return with_models_pinned(dataset, values, settings, notify)
+    values = with_models_pinned(dataset, values, settings, notify)
+    plan_recipe(validate(values, where)).check_runnable(settings.engine)
+    return values
 
 
 def _has_first_version(stage: StageSettings) -> bool:
@@ -127,7 +129,7 @@ def _with_known_endpoints(
 
 def _with_flags(values: Values, flags: Mapping[str, Any]) -> Values:
     """Lay flags on top, and take out whatever below would otherwise outrank or contradict them."""
-    beaten = {key for key in ("model", "prompts", "preset") if key in flags}
+    beaten = {key for key in ("model", "prompts", "preset", "best_of") if key in flags}
     if "preset" in flags:
         beaten.add("prompts")
     if "endpoints" in flags.get("engine", {}):
@@ -145,7 +147,9 @@ def _with_flags(values: Values, flags: Mapping[str, Any]) -> Values:
                 "This recipe has several stages, so --prompt and --preset could mean any of them. "
                 "Change the stage's prompts in the recipe's file instead."
             )
-        values["stages"] = [{k: v for k, v in s.items() if k not in beaten} for s in stages]
+        values["stages"] = [
+            {k: v for k, v in s.items() if k not in beaten or s not in chat} for s in stages
+        ]
     return overlay(values, flags)
 
 

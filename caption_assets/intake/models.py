@@ -45,6 +45,7 @@ def with_models_pinned(
             if not same_model(model, sent):
                 notify(f"{url} has its own `model`, so it is asked for '{sent}' and not '{model}'.")
     local = [s.model for s in stages if s.model and engine_kind(s, settings.engine) != "endpoint"]
+    local += [s.settings.model for s in plan_recipe(settings).match_stages if s.settings.model]
     values = {key: value for key, value in values.items() if key != "model_folders"}
     if folders := recorded_folders(dataset, list(dict.fromkeys(local)), notify):
         values["model_folders"] = folders

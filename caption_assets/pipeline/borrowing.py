@@ -8,8 +8,7 @@ from caption_assets.engines.verdict import Reply, Verdict
 from caption_assets.media.image import PREPARATION
 from caption_assets.pipeline.look_ups import LookUps
 from caption_assets.pipeline.model_pins import ModelPins
-from caption_assets.steps.base import StepInput
-from caption_assets.steps.chat.stage import ChatStage
+from caption_assets.steps.base import Stage, StepInput
 from caption_assets.store.key_index import KeyIndex
 from caption_assets.store.keys import output_key
 from caption_assets.store.lenders import Lender
@@ -29,7 +28,7 @@ class Borrower:
         self._look_ups: dict[KeyIndex, LookUps] = {}
 
     async def find(
-        self, stage: ChatStage, call: Call, row: StepInput
+        self, stage: Stage, call: Call, row: StepInput
     ) -> tuple[CachedOutput, Verdict] | None:
         offers = [offer async for offer in self._offers(stage, call, row)]
         # What a `redo` has discarded in one dataset may live on in others that had reused it.
@@ -46,14 +45,14 @@ class Borrower:
         return None
 
     async def _offers(
-        self, stage: ChatStage, call: Call, row: StepInput
+        self, stage: Stage, call: Call, row: StepInput
     ) -> AsyncIterator[tuple[Lender, CachedOutput]]:
         content = content_hash(row.media.info)
         for lender in self._reuse.lenders:
             for twin in lender.twins.get(stage.name, ()):
                 theirs = call
                 if twin.fingerprint != stage.fingerprint:
-                    theirs = list(twin.calls(row))[call.position]
+                    theirs = list(twin.calls(row))[call.position].sampled(call.sample)
                 key = output_key(content, theirs.fingerprint, call.prompt)
                 if lender.index.may_hold(key):
                     if lender.index not in self._look_ups:
@@ -62,7 +61,7 @@ class Borrower:
                     for cached in outputs_among(rows, content, [theirs.fingerprint], call.prompt):
                         yield lender, cached
 
-    async def _is_prepared_alike(self, lender: Lender, stage: ChatStage, row: StepInput) -> bool:
+    async def _is_prepared_alike(self, lender: Lender, stage: Stage, row: StepInput) -> bool:
         if lender.preparation == PREPARATION or stage.settings.text_only:
             return True
         from caption_assets.media.image.versions import is_prepared_alike

@@ -16,7 +16,7 @@ from caption_assets.sources.base import Row
 from caption_assets.store.chunks import Chunk
 from caption_assets.store.earlier import as_captioned
 from caption_assets.store.edits import NOT_WANTED
-from caption_assets.store.records import AWAITS_REDO, Output, Record, Status, content_hash
+from caption_assets.store.records import AWAITS_REDO, Output, Record, Status, content_hash, flags_of
 
 MOST_ATTEMPTS = 3
 """A retryable failure becomes permanent in the third run that meets it."""
@@ -74,7 +74,7 @@ class RowWork:
 
     def record(self, status: Status, cause: RowError | None = None) -> Record:
         row, prior = self.row, self.prior
-        flags = [flag for output in self.outputs if output.text for flag in output.flags]
+        flags = flags_of(self.outputs)
         pictures, outputs = self.media.info, tuple(self.outputs)
         if status != "captioned" and prior and (awaiting := _awaiting_redo(prior, pictures)):
             pictures, outputs = prior.pictures, (*outputs, *awaiting)

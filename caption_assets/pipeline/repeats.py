@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from caption_assets.steps.column_types import TEXT
 from caption_assets.steps.plan import Recipe
 from caption_assets.steps.text import count_words
 from caption_assets.store.chunks import Chunk
@@ -30,7 +31,7 @@ class RepeatWatch:
         self._stages = {
             stage.name
             for stage in recipe.chat_stages
-            if stage.settings.json_schema is None and not stage.settings.text_only
+            if stage.schema == TEXT and not stage.settings.text_only
         }
         self._seen: OrderedDict[str, list[tuple[str, Place]] | None] = OrderedDict()
         """Each text's pictures and rows so far, or None once it is known to repeat."""

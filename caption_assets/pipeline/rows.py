@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Self
 from weakref import WeakValueDictionary
 
@@ -17,6 +17,7 @@ from caption_assets.media.image.flags import PICTURE_FLAGS
 from caption_assets.media.info import PictureInfo
 from caption_assets.media.loader import MediaChanged, MediaLoader, RowMedia
 from caption_assets.pipeline.borrowing import Borrower
+from caption_assets.pipeline.choosing import Chooser
 from caption_assets.pipeline.conditions import Condition
 from caption_assets.pipeline.edit_keeper import EditKeeper
 from caption_assets.pipeline.look_ups import LookUps
@@ -25,7 +26,6 @@ from caption_assets.pipeline.records import RowWork
 from caption_assets.pipeline.stage_engines import NotLoaded
 from caption_assets.sources.base import Row
 from caption_assets.steps.base import NULL, Stage, StepInput
-from caption_assets.steps.chat.stage import ChatStage
 from caption_assets.store.chunks import Chunk
 from caption_assets.store.keys import StoredRow, link_key, output_key
 from caption_assets.store.records import AWAITS_REDO, Output, Record, content_hash
@@ -50,6 +50,7 @@ class RowPipeline:
         self._recipe = recipe = revision.recipe
         self._placeholders = set(revision.settings.placeholders)
         self._options = options
+        self._notify = notify
         self._reuse = reuse
         self._loader = MediaLoader(revision.settings, notify, lambda: reuse.recent_urls)
         self._look_ups = LookUps(reuse.own, reuse.journal)
@@ -126,12 +127,18 @@ class RowPipeline:
     async def _walk(self, work: RowWork, ask: Ask) -> Record:
         if self._has_placeholder(work.media.info):
             raise RowError("placeholder", "Its hash is listed under `placeholders`.")
-        row = StepInput(work.row.key, work.row.metadata, {}, work.media, ask, work.row.zip_name)
+        row = StepInput(
+            work.row.key, work.row.metadata, {}, work.media, ask, work.row.zip_name, self._notify
+        )
         for stage in self._recipe.stages:
             is_due = not self._conditions or await self._is_due(stage, row)
             # One call after another: the engine is kept full by other rows.
             calls = stage.calls(row) if is_due else ()
-            row.earlier[stage] = [await self._text(work, stage, call, row) for call in calls]
+            if stage.revises or stage.settings.best_of > 1:
+                chooser = Chooser(self._recipe, row, work.outputs, partial(self._text, work))
+                row.earlier[stage] = await chooser.texts(stage, calls)
+            else:
+                row.earlier[stage] = [await self._text(work, stage, call, row) for call in calls]
         caption = self._recipe.caption_stage
         if not row.earlier[caption]:
             detail = f"A `when` kept the row from the stage '{caption.name}'."
@@ -213,7 +220,7 @@ class RowPipeline:
         self, work: RowWork, stage: Stage, call: Call, row: StepInput
     ) -> Output | None:
         """A function's name says too little for another dataset's results of it to be taken."""
-        offer = isinstance(stage, ChatStage) and await self._borrower.find(stage, call, row)
+        offer = stage.uses_engine and await self._borrower.find(stage, call, row)
         if not offer:
             return None
         cached, verdict = offer

@@ -10,6 +10,8 @@ from caption_assets.intake.model_folders import with_present_paths
 from caption_assets.pipeline.model_pins import ModelPins
 from caption_assets.settings.engine import EngineSettings
 from caption_assets.steps.base import Stage
+from caption_assets.steps.judges.match import MatchStage
+from caption_assets.steps.plan import Recipe
 from caption_assets.store.revision import Revision
 
 MOST_PICTURES = 16
@@ -34,6 +36,12 @@ def split_into_passes(stages: Sequence[Stage], settings: EngineSettings) -> list
     return passes
 
 
+def _before_vllm(recipe: Recipe, settings: EngineSettings) -> list[MatchStage]:
+    """vLLM takes all the GPU memory that is free when it starts, so these must load first."""
+    kinds = (engine_kind(stage.settings, settings) for stage in recipe.chat_stages)
+    return recipe.match_stages if recipe.match_stages and "vllm" in kinds else []
+
+
 class StageEngines:
     """Sends each stage's questions to its engine, and checks that the right model answers."""
 
@@ -41,6 +49,11 @@ class StageEngines:
         self, revision: Revision, stages: Sequence[Stage], notify: Notify, *, linger: bool
     ) -> None:
         settings = revision.settings.engine
+        revision.recipe.check_runnable(settings)
+        self._notify = notify
+        self._scorers_first = _before_vllm(revision.recipe, settings)
+        for match in self._scorers_first:
+            match.shares_with_vllm = True
         self._pins = ModelPins(revision, notify)
         self._engines: dict[Hashable, Engine] = {}
         self._by_stage: dict[str, Engine] = {}
@@ -68,6 +81,8 @@ class StageEngines:
         stage = question.stage
         if stage.name not in self._by_stage:
             raise NotLoaded
+        for match in self._scorers_first:
+            await match.load(self._notify)
         try:
             answer = await self._by_stage[stage.name].ask(question)
         except ModelChanged as change:

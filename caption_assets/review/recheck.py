@@ -13,7 +13,7 @@ from caption_assets.review.selection import Query
 from caption_assets.steps.chat.stage import ChatStage
 from caption_assets.steps.plan import Recipe
 from caption_assets.store.edits import BY_HAND, next_generation
-from caption_assets.store.records import AWAITS_REDO, Output, Record
+from caption_assets.store.records import AWAITS_REDO, DRAFT, Output, Record, flags_of
 from caption_assets.store.revision import Revision
 from caption_assets.store.table import ResultsTable
 
@@ -72,7 +72,7 @@ class _RowChecker:
         for index, stage in enumerate(recipe.stages):
             names = set(stage.template_names)
             for later in recipe.stages[index + 1 :]:
-                if not later.uses_engine:
+                if later.is_judge or not later.uses_engine:
                     self._feeds_a_function.add(stage.name)
                     names.update(later.template_names)
                 elif later.settings.when or names.intersection(later.names_read()):
@@ -83,10 +83,14 @@ class _RowChecker:
         found, passing, cleaned, is_left = self._found, [], set(), False
         for index, old in enumerate(record.outputs):
             position = sum(other.stage == old.stage for other in record.outputs[:index])
+            name = old.stage.removesuffix(DRAFT)
+            if name != old.stage:
+                prompts = [other.prompt for other in record.outputs if other.stage == name]
+                position = prompts.index(old.prompt) if old.prompt in prompts else 0
             if (new := self._judged(old, position)) is None:
                 continue
-            if new.text != old.text and old.stage not in self._feeds_a_model:
-                cleaned.add(old.stage)
+            if new.text != old.text and name not in self._feeds_a_model:
+                cleaned.add(name)
                 passing.append(new)
             else:
                 is_left |= new.text != old.text
@@ -103,11 +107,11 @@ class _RowChecker:
         if not cleaned:
             return record
         flags = set(record.flags).difference(*(output.flags for output in record.outputs))
-        flags = flags.union(*(_without(output.flags, AWAITS_REDO) for output in passing))
+        flags = flags.union(flags_of(passing)) - {AWAITS_REDO}
         return next_generation(replace(record, outputs=tuple(passing), flags=tuple(sorted(flags))))
 
     def _judged(self, old: Output, position: int) -> Output | None:
-        stage = self._stages.get(old.stage)
+        stage = self._stages.get(old.stage.removesuffix(DRAFT))
         if stage is None or old.text is None:
             return old
         own = stage.settings

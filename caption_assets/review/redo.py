@@ -62,8 +62,13 @@ def missing_up_to(revision: Revision, last: Entry) -> int:
 
 def repeats_itself(revision: Revision) -> bool:
     """Whether the recipe's sampling leaves nothing to chance."""
+    retried = [s.revises for s in revision.recipe.stages if s.settings.on_fail == "retry"]
     for stage in revision.recipe.chat_stages:
+        if stage.is_judge:
+            continue
         sampling = stage.settings.sampling
+        if (stage.settings.best_of > 1 or stage in retried) and sampling.seed is None:
+            return False
         temperature = sampling.temperature
         # The cpu engine then does as the model's own settings say, which is to be greedy for most.
         if temperature is None and engine_kind(stage.settings, revision.settings.engine) == "cpu":

@@ -38,6 +38,8 @@ class Settings(StageOptions):
     stages: list[StageSettings] = []
     caption: str | None = None
     """The stage that gives the captions. By default, the last chat stage."""
+    check: bool = False
+    """Adds the stages `match` and `checked`, which score the caption against its picture."""
     subject: str | None = Field(default=None, pattern=r"\S")
     """What `{column:subject}` stands for. By default, the name of each picture's folder."""
     pictures: PictureSettings = PictureSettings()

@@ -43,6 +43,8 @@ class ExportSettings(Section):
     max_clip_tokens: PositiveInt | None = None
     max_characters: PositiveInt | None = None
     where: str | None = None
+    best_match: bool = False
+    """Whether another text with a higher `match` score, such as alt text, replaces the caption."""
     use_earlier: bool = False
     """Whether a row with no caption gives the last one that it had."""
     use_sidecars: bool = False

@@ -86,6 +86,8 @@ class StageOptions(Section):
     sampling: Sampling = Sampling()
     json_schema: dict[str, Any] | None = None
     rules: RuleSettings = RuleSettings()
+    best_of: int = Field(default=1, ge=1, le=16)
+    """How many captions to sample for each prompt. The best match for the picture is kept."""
 
 
 class StageSettings(StageOptions):
@@ -105,6 +107,16 @@ class StageSettings(StageOptions):
     """Stages to run first, besides those that its templates name."""
     text_only: bool = False
     endpoints: OneOrMore[EndpointSettings] = []
+    of: str | None = Field(default=None, min_length=1)
+    """The stage or column that a `match` or `verify` stage judges. By default, the caption."""
+    threshold: float | None = Field(default=None, ge=-1, le=1)
+    """A score below this fails."""
+    on_fail: Literal["flag", "drop", "retry"] = "flag"
+    """What a `verify` stage does about a sentence that fails."""
+    attempts: int = Field(default=3, ge=2, le=10)
+    """The most captions that `on_fail: retry` asks for, the first included."""
+    device: Literal["auto", "cpu"] = "auto"
+    """Where a `match` stage runs its model."""
 
     @property
     def step_kind(self) -> str:

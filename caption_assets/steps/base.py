@@ -8,10 +8,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from caption_assets.digests import digest
-from caption_assets.engines.base import Answer, Call, Question
+from caption_assets.engines.base import Answer, Call, Notify, Question
 from caption_assets.engines.verdict import Reply, Verdict
 from caption_assets.errors import UsageError
 from caption_assets.settings.dataset import Settings
+from caption_assets.settings.engine import EngineSettings
 from caption_assets.settings.stages import StageSettings
 from caption_assets.steps.column_types import TEXT, arrow_type, fitted
 
@@ -37,6 +38,7 @@ class StepInput:
     media: "RowMedia"
     ask: Callable[[Question], Awaitable[Answer]]
     zip_name: str = ""
+    notify: Notify = lambda _: None
 
     def values(self) -> dict[str, Any]:
         """The columns, and each earlier stage's value in its own type."""
@@ -51,6 +53,10 @@ class Stage(ABC):
     """Whether it asks a chat model, which must then be served."""
     takes: ClassVar[frozenset[str]] = frozenset()
     """The settings that this kind has, besides those of every kind."""
+    is_judge: ClassVar[bool] = False
+    """Whether it scores a text that something else wrote."""
+    revises: "Stage | None" = None
+    """The earlier stage whose outputs it may change, and which it therefore follows at once."""
     rules_fingerprint = ""
     """Covers whatever judges an output without changing it."""
 
@@ -94,6 +100,18 @@ class Stage(ABC):
         """The columns and outputs that it cannot do without."""
         return []
 
+    def columns_read(self) -> list[str]:
+        """Source columns that it reads even where a stage has the same name."""
+        return []
+
+    def link(self, stages: Sequence["Stage"], caption: "Stage") -> None:
+        """Called once, when all of the recipe's stages are known."""
+        return
+
+    def check_runnable(self, engine: EngineSettings) -> None:
+        """Raise UsageError, before any work, if this machine or engine could not run it."""
+        return
+
     @abstractmethod
     def calls(self, row: StepInput) -> Iterator[Call]:
         """One for each output. An equal call for the same pictures is never made twice."""
@@ -105,6 +123,10 @@ class Stage(ABC):
     def check_stored(self, stored: Reply, flags: tuple[str, ...], call: Call) -> Verdict:
         """Whether an output that has been paid for still passes, and the flags that it keeps."""
         return Verdict(stored.text, stored.text, flags)
+
+    def judge(self, reply: Reply, call: Call) -> Verdict:
+        """Whether an output that is new to the dataset passes."""
+        return self.check_stored(reply, (), call)
 
     @cached_property
     def template_names(self) -> list[str]:

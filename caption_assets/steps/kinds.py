@@ -2,9 +2,13 @@
 
 from caption_assets.steps.base import Stage
 from caption_assets.steps.chat.stage import ChatStage
+from caption_assets.steps.judges.match import MatchStage
+from caption_assets.steps.judges.verify import VerifyStage
 from caption_assets.steps.python import PythonStage
 
 KINDS: dict[str, type[Stage]] = {
     "chat": ChatStage,
     "python": PythonStage,
+    "match": MatchStage,
+    "verify": VerifyStage,
 }

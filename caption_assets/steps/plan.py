@@ -8,11 +8,15 @@ from dataclasses import dataclass
 from caption_assets.digests import digest
 from caption_assets.errors import UsageError
 from caption_assets.settings.dataset import Settings
+from caption_assets.settings.engine import EngineSettings
 from caption_assets.settings.stages import StageSettings
 from caption_assets.steps.base import Stage
+from caption_assets.steps.judges.match import MatchStage
 from caption_assets.steps.kinds import KINDS
 
 MAX_STAGES = 64
+_CHECKS = {"match": "match", "verify": "checked"}
+"""The kinds of stage that `check` adds, each with its name."""
 _FIELD_PATH = re.compile(r"\b\w+(?:\.\w+\b(?!\())+")
 _QUOTED_TEXT = re.compile(r"'[^']*'|\"[^\"]*\"")
 
@@ -26,6 +30,8 @@ class Recipe:
     """Each after those that it needs."""
     caption_stage: Stage
     """The one whose outputs are the captions."""
+    ranker: MatchStage | None = None
+    """What scores the candidates of the stages that have `best_of`."""
 
     @property
     def chat_stages(self) -> list[Stage]:
@@ -33,12 +39,21 @@ class Recipe:
         return [stage for stage in self.stages if stage.uses_engine]
 
     @property
+    def match_stages(self) -> list[MatchStage]:
+        """Those that load a scoring model into this process, the ranker included."""
+        return [stage for stage in (*self.stages, self.ranker) if isinstance(stage, MatchStage)]
+
+    def check_runnable(self, engine: EngineSettings) -> None:
+        for stage in dict.fromkeys([*self.stages, *self.match_stages]):
+            stage.check_runnable(engine)
+
+    @property
     def columns(self) -> set[str]:
         """The source columns that the templates use."""
         provided: set[str] = set()
         used: set[str] = set()
         for stage in self.stages:
-            used |= set(stage.names_read()) - provided
+            used |= set(stage.names_read()) - provided | set(stage.columns_read())
             provided |= set(stage.template_names)
         return used
 
@@ -50,10 +65,14 @@ class Recipe:
 
     def check_columns(self, columns: Collection[str]) -> None:
         if unknown := sorted(self.columns - set(columns)):
-            outputs = [stage.field for stage in self.stages[:-1]]
+            outputs = [stage.field for stage in self.stages[:-1] if not stage.is_judge]
+            judges = [stage.name for stage in self.stages if unknown[0] in stage.columns_read()]
+            use = f"A prompt uses {{column:{unknown[0]}}}"
+            if judges:
+                use = f"Stage '{judges[0]}' judges '{unknown[0]}'"
             raise UsageError(
-                f"A prompt uses {{column:{unknown[0]}}}, but no column or earlier stage has that "
-                f"name. Choose from: {', '.join([*columns, *outputs]) or '(the source has none)'}."
+                f"{use}, but no column or earlier stage has that name. "
+                f"Choose from: {', '.join([*columns, *outputs]) or '(the source has none)'}."
             )
         for stage in self.stages:
             if stage.settings.when:
@@ -96,16 +115,39 @@ def plan_recipe(settings: Settings, unnamed_model: str | None = None) -> Recipe:
         raise UsageError(f"A recipe may have at most {MAX_STAGES} stages.")
     listed = settings.stages or [StageSettings(name="caption")]
     stages = _in_order(_kind(own)(own, settings, unnamed_model) for own in listed)
+    writers = [stage for stage in stages if not stage.is_judge] or stages
+    usual = ([stage for stage in writers if stage.uses_engine] or writers)[-1]
+    chosen = _named(stages, settings.caption) if settings.caption else usual
+    if settings.check:
+        stages += [_kind(own)(own, settings, unnamed_model) for own in _checks(stages, chosen)]
+    for stage in stages:
+        stage.link(stages, chosen)
+    stages = _in_order(stages)
+    ranker = _ranker(stages, settings)
     described = [
         (s.name, s.field, s.fingerprint, s.rules_fingerprint, s.settings.system, s.settings.prompts)
         + ((s.settings.when,) if s.settings.when else ())
+        + ((s.settings.best_of, ranker.fingerprint) if ranker and s.settings.best_of > 1 else ())
         for s in stages
     ]
-    usual = ([stage for stage in stages if stage.uses_engine] or stages)[-1]
-    chosen = _named(stages, settings.caption) if settings.caption else usual
     choice = () if chosen is usual else (chosen.name,)
     id = digest(described, sorted(settings.placeholders), *choice, length=12)
-    return Recipe(id, tuple(stages), chosen)
+    return Recipe(id, tuple(stages), chosen, ranker)
+
+
+def _checks(stages: list[Stage], caption: Stage) -> list[StageSettings]:
+    """The stages that `check` adds. The recipe's own judges of the caption take their places."""
+    names = (None, "caption", caption.name, caption.field)
+    present = {stage.settings.step_kind for stage in stages if stage.settings.of in names}
+    return [StageSettings(name=n, kind=kind) for kind, n in _CHECKS.items() if kind not in present]
+
+
+def _ranker(stages: list[Stage], settings: Settings) -> MatchStage | None:
+    """The recipe's first `match` stage, or else one with the default model."""
+    if all(stage.settings.best_of == 1 for stage in stages):
+        return None
+    own = next((stage for stage in stages if isinstance(stage, MatchStage)), None)
+    return own or MatchStage(StageSettings(name="best_of", kind="match"), settings, None)
 
 
 def _kind(stage: StageSettings) -> type[Stage]:
@@ -158,5 +200,6 @@ def _in_order(resolved: Iterable[Stage]) -> list[Stage]:
     # The file's order is kept where it can be, since a stage sees the outputs of those before it.
     ordered: list[str] = []
     while waiting := [name for name in stages if name not in ordered]:
-        ordered.append(next(name for name in waiting if set(needs[name]) <= set(ordered)))
+        ready = [name for name in waiting if set(needs[name]) <= set(ordered)]
+        ordered.append(next((name for name in ready if stages[name].revises), ready[0]))
     return [stages[name] for name in ordered]

@@ -16,6 +16,7 @@ from caption_assets.store.records import (
     Record,
     content_hash,
     content_hashes,
+    flags_of,
     from_table,
 )
 from caption_assets.store.results import Results
@@ -95,7 +96,7 @@ def as_captioned(record: Record) -> Record | None:
     if record.status == "captioned":
         return record
     if outputs := tuple(output for output in record.outputs if AWAITS_REDO in output.flags):
-        flags = {flag for output in outputs for flag in output.flags} - {AWAITS_REDO}
+        flags = set(flags_of(outputs)) - {AWAITS_REDO}
         return replace(
             record,
             status="captioned",

@@ -9,7 +9,6 @@ from caption_assets.digests import digest
 from caption_assets.errors import CaptionAssetsError
 from caption_assets.media.image import PREPARATION
 from caption_assets.steps.base import Stage
-from caption_assets.steps.chat.stage import ChatStage
 from caption_assets.store import tries
 from caption_assets.store.datasets import Dataset
 from caption_assets.store.history import SavedRecipe, recipes_with_results, saved_recipes
@@ -31,7 +30,7 @@ class Lender:
 
 
 def find_lenders(revision: Revision) -> Iterator[Lender]:
-    ours = [stage for stage in revision.recipe.stages if isinstance(stage, ChatStage)]
+    ours = revision.recipe.chat_stages
     for name, storage, preparation, recipes in _candidates(revision) if ours else ():
         theirs = _fingerprints(recipes)
         twins = {
@@ -70,20 +69,19 @@ def _fingerprints(recipes: Iterable[SavedRecipe]) -> dict[str, set[str]]:
     found: dict[str, set[str]] = {}
     for saved in recipes:
         with suppress(CaptionAssetsError):
-            for stage in saved.recipe.stages:
-                if isinstance(stage, ChatStage):
-                    found.setdefault(_meaning(stage), set()).add(stage.fingerprint)
+            for stage in saved.recipe.chat_stages:
+                found.setdefault(_meaning(stage), set()).add(stage.fingerprint)
     return found
 
 
-def _meaning(stage: ChatStage) -> str:
+def _meaning(stage: Stage) -> str:
     """A fingerprint holds only within its dataset, where it may stand for "the model that the
     endpoint served at first", or for a folder's first weights. This holds in any dataset."""
     folder = stage.settings.model_folder
     return digest(folder.weights if folder else stage.settings.model, *stage.identity()[1:])
 
 
-def _with_fingerprint(stage: ChatStage, fingerprint: str) -> Stage:
+def _with_fingerprint(stage: Stage, fingerprint: str) -> Stage:
     twin = copy.copy(stage)
     twin.fingerprint = fingerprint
     return twin

@@ -20,6 +20,8 @@ AWAITS_REDO = "awaits_redo"
 """On an output that `redo` has discarded. It is never reused, but stays until it is replaced."""
 IMPORTED = "imported"
 """On an output that `import` took in. Which model wrote it is not known."""
+DRAFT = "/draft"
+"""Ends the stage's name in an output that was paid for and not chosen. It is kept for reuse."""
 
 
 class Output(msgspec.Struct, frozen=True, kw_only=True):
@@ -41,6 +43,11 @@ class Output(msgspec.Struct, frozen=True, kw_only=True):
     finish_reason: str | None = None
     prompt_tokens: int = 0
     completion_tokens: int = 0
+
+
+def flags_of(outputs: Iterable[Output]) -> list[str]:
+    """What these outputs add to their row's flags."""
+    return [flag for o in outputs if o.text and not o.stage.endswith(DRAFT) for flag in o.flags]
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):

@@ -21,6 +21,7 @@ from caption_assets.store.earlier import EarlierCaptions
 from caption_assets.store.edits import BY_HAND, NOT_WANTED, laid_over, load_edits
 from caption_assets.store.records import (
     AWAITS_REDO,
+    DRAFT,
     Output,
     Record,
     content_hash,
@@ -32,12 +33,14 @@ from caption_assets.store.records import SCHEMA as RECORDS
 from caption_assets.store.replacements import Replacements
 from caption_assets.store.result_files import ResultFile
 from caption_assets.store.revision import Revision
+from caption_assets.store.scores import Judges
 
 EARLIER_CAPTION = "earlier_caption"
 """The flag of a row that shows a caption from before its recipe changed, or before a `redo`."""
 
 _TEXTS = pa.list_(pa.string())
 _NO_RULES = Replacements()
+_NO_JUDGES = Judges()
 _CAPTION_FIELDS = ("reason", "flags", "outputs.list.element.stage", "outputs.list.element.text")
 _DERIVED = {
     "job_id": pa.string(),
@@ -61,6 +64,7 @@ class Entry:
     edit: str | None
     model_captions: list[str] = field(default_factory=list)
     replacements: Replacements = _NO_RULES
+    judges: Judges = _NO_JUDGES
 
     @property
     def job_id(self) -> str:
@@ -81,13 +85,16 @@ class Entry:
     @property
     def stage_outputs(self) -> Sequence[Output]:
         """Those in force. A row that waits for a new caption does not show its old one."""
-        outputs: Sequence[Output] = self.record.outputs
+        outputs = [one for one in self.record.outputs if not one.stage.endswith(DRAFT)]
         if stages := self.replacements.stages:
             apply = self.replacements.apply
             outputs = [
                 replace(one, text=apply(one.text)) if one.text and one.stage in stages else one
                 for one in outputs
             ]
+            outputs = [self.judges.requoted(one, apply) for one in outputs]
+        if self.edit is not None and self.judges.of_caption:
+            outputs = self.judges.under_edit(outputs, self.edit, self.model_captions)
         if self.record.status == "captioned":
             return outputs
         return [output for output in outputs if AWAITS_REDO not in output.flags]
@@ -115,11 +122,13 @@ class ChunkTable:
         records: pa.Table,
         edits: Mapping[str, str],
         replacements: Replacements = _NO_RULES,
+        judges: Judges = _NO_JUDGES,
     ) -> None:
         self.chunk = chunk
         self.records = records.combine_chunks()
         self._edits = edits
         self._replacements = replacements
+        self._judges = judges
 
     @cached_property
     def rows(self) -> Rows:
@@ -185,7 +194,7 @@ class ChunkTable:
 
     def only(self, rows: Sequence[int] | Rows) -> "ChunkTable":
         records = self.records.filter(np.isin(self.rows, rows))
-        return ChunkTable(self.chunk, records, self._edits, self._replacements)
+        return ChunkTable(self.chunk, records, self._edits, self._replacements, self._judges)
 
     def where(self, condition: str, parameters: Mapping[str, Any] | None = None) -> Rows:
         """The rows that meet a DuckDB condition over `SCHEMA`, with `$name` for a parameter."""
@@ -203,7 +212,9 @@ class ChunkTable:
             for record, edit, captions in zip(records, edits, texts, strict=True):
                 # Arrow gives a plain string, and the original may be a PartialEdit.
                 original = edit and self._edits[content_hash(record.pictures)]
-                yield Entry(self.chunk, record, original, captions, self._replacements)
+                yield Entry(
+                    self.chunk, record, original, captions, self._replacements, self._judges
+                )
 
 
 class ResultsTable:
@@ -216,6 +227,7 @@ class ResultsTable:
         self.revision = revision
         self._edits = load_edits(revision.dataset.storage) if edits is None else edits
         self._replacements = Replacements.of(revision)
+        self._judges = Judges.of(revision.recipe, self._replacements.stages)
         self._shows_earlier = earlier
         self._earlier = EarlierCaptions(revision, None if earlier else self._edits)
 
@@ -252,7 +264,7 @@ class ResultsTable:
             records = results.table(chunk, files=files)
             if self._looks_back and (earlier := self._earlier.of(chunk, records)):
                 records = self._with_earlier(records, earlier)
-        return ChunkTable(chunk, records, self._edits, self._replacements)
+        return ChunkTable(chunk, records, self._edits, self._replacements, self._judges)
 
     def entries(self, chunks: Iterable[Chunk] | None = None) -> Iterator[Entry]:
         return (entry for table in self.chunks(chunks) for entry in table.entries())

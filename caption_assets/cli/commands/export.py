@@ -51,6 +51,12 @@ def export(
     max_clip_tokens: Annotated[int | None, _shaping("Likewise; 75 fill CLIP.", min=1)] = None,
     max_characters: Annotated[int | None, _shaping("Likewise.", min=1)] = None,
     where: Annotated[str | None, _shaping("Only the rows that match this SQL.")] = None,
+    best_match: Annotated[
+        bool | None,
+        _shaping(
+            "Take another scored text, such as alt text, where it fits better.", "--best-match"
+        ),
+    ] = None,
     use_sidecars: Annotated[
         bool | None,
         _shaping("Take a person's .txt beside a source picture as its caption.", "--use-sidecars"),

@@ -74,6 +74,8 @@ def _variants(
 
 
 def _show(trial: "Tryout") -> None:
+    from caption_assets.store.records import DRAFT
+
     say(_heading(trial))
     for position, row in enumerate(trial.sample.rows):
         say(f"\n{one_line(row.key)}", style="bold")
@@ -81,7 +83,7 @@ def _show(trial: "Tryout") -> None:
             record = outcome.records[position]
             mark = f"  [{number}]" if len(trial.outcomes) > 1 else " "
             for output in record.outputs:
-                if output.text is not None:
+                if output.text is not None and not output.stage.endswith(DRAFT):
                     field = f"{output.field}: " if len(outcome.stages) > 1 else ""
                     flags = f" ({', '.join(output.flags)})" if output.flags else ""
                     say(f"{mark} {field}{' '.join(printable(output.text).split())}{flags}")

@@ -6,13 +6,11 @@ import torch
 def best_device() -> tuple[str, torch.dtype]:
     """The device, and the number format that is quick and safe on it."""
     if device := _working_cuda_device():
-        # Older cards have only float16, in which models trained in bfloat16 can overflow.
-        has_bfloat16 = torch.cuda.get_device_capability(device) >= (8, 0)
-        return device, torch.bfloat16 if has_bfloat16 else torch.float32
+        return device, cuda_dtype(device)
     if torch.backends.mps.is_available():
         has_bfloat16 = torch.backends.mps.is_macos_or_newer(14, 0)
         return "mps", torch.bfloat16 if has_bfloat16 else torch.float32
-    return "cpu", _cpu_dtype()
+    return "cpu", cpu_dtype()
 
 
 def moved(network: torch.nn.Module, device: str) -> torch.nn.Module:
@@ -21,7 +19,7 @@ def moved(network: torch.nn.Module, device: str) -> torch.nn.Module:
         return network.to(device)
     except torch.OutOfMemoryError:
         print(f"The model does not fit on {device}.")
-    network = network.to("cpu", _cpu_dtype())
+    network = network.to("cpu", cpu_dtype())
     torch.cuda.empty_cache()
     return network
 
@@ -39,7 +37,13 @@ def _working_cuda_device() -> str | None:
     return None
 
 
-def _cpu_dtype() -> torch.dtype:
+def cuda_dtype(device: str) -> torch.dtype:
+    # Older cards have only float16, in which models trained in bfloat16 can overflow.
+    has_bfloat16 = torch.cuda.get_device_capability(device) >= (8, 0)
+    return torch.bfloat16 if has_bfloat16 else torch.float32
+
+
+def cpu_dtype() -> torch.dtype:
     # Where a CPU has to emulate bfloat16, it is far slower than float32.
     abilities = torch.cpu.get_capabilities()
     native = any(abilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))

@@ -1,9 +1,28 @@
 """The cpu engine's sampler. Every request in a batch has its own settings and its own seed."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from transformers import GenerationConfig
 
 from caption_assets.engines.local.cpu_protocol import ChatRequest
+
+_LEAST_LOGPROB = -9999.0
+"""Stands for a probability of 0, since JSON has no infinity."""
+
+
+def logprob_entry(
+    logits: torch.Tensor, token: int, alternatives: int, decode: Callable[..., str]
+) -> dict[str, Any]:
+    """As in vLLM, these are the model's own probabilities, before any temperature or penalty."""
+    logprobs = logits.float().log_softmax(-1).clamp(min=_LEAST_LOGPROB).cpu()
+
+    def described(one: int) -> dict[str, Any]:
+        return {"token": decode([one]), "logprob": float(logprobs[one])}
+
+    likeliest = logprobs.topk(alternatives).indices.tolist()
+    return described(token) | {"top_logprobs": list(map(described, likeliest))}
 
 
 class Sampler:

@@ -35,10 +35,14 @@ class Service:
         self._authorization = f"Bearer {key}".encode()
         self._jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
 
-    def next_batch(self) -> "list[Job]":
-        batch = [self._jobs.get()]
+    def has_jobs(self) -> bool:
+        return not self._jobs.empty()
+
+    def next_jobs(self, under_way: int) -> "list[Job]":
+        """As many as fit in a batch beside those under way. With none, it waits for the first."""
+        batch = [] if under_way else [self._jobs.get()]
         with suppress(queue.Empty):
-            while len(batch) < BATCH_SIZE:
+            while under_way + len(batch) < BATCH_SIZE:
                 batch.append(self._jobs.get(timeout=GATHER_SECONDS))
         return batch
 
@@ -111,7 +115,7 @@ def main() -> None:
     service = Service(options.served_model_name, os.environ["VLLM_API_KEY"])
     threading.Thread(target=service.serve, args=[listener], daemon=True).start()
     while True:
-        model.answer(service.next_batch())
+        model.answer(service.next_jobs(model.under_way), service.has_jobs)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from caption_assets.engines.base import Answer, Notify, Question
 from caption_assets.engines.verdict import Reply
-from caption_assets.errors import RowError
+from caption_assets.errors import RowError, UsageError
 from caption_assets.intake.reading import open_rows
 from caption_assets.maintenance.importing.matching import Matching, our_name
 from caption_assets.pipeline.options import Options
@@ -28,6 +28,11 @@ _ROWS_AT_ONCE = 64
 
 def import_captions(revision: Revision, path: Path, notify: Notify) -> Counter[str]:
     """What became of each of their rows: `imported`, or the reason why not."""
+    if any(stage.is_judge or stage.settings.best_of > 1 for stage in revision.recipe.chat_stages):
+        raise UsageError(
+            "`import` calls no model, and this recipe's `verify` or `best_of` would. Import "
+            "without them, then add them: the next run keeps the imported captions."
+        )
     with closing(Matching(path, revision.recipe.chat_stages)) as theirs:
         for shard in revision.shards:
             with closing(open_rows(revision, shard)) as reader:

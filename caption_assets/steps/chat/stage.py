@@ -24,6 +24,8 @@ from caption_assets.steps.column_types import TEXT
 from caption_assets.steps.functions import recorded
 from caption_assets.steps.templates import KEY_COLUMNS, as_text, key_columns, names_in, render
 
+_SEEDS_FOR_A_SAMPLE = 1000
+
 
 class ChatStage(Stage):
     """A stage that asks a model. Its `settings` have the file's defaults and the preset applied."""
@@ -54,7 +56,7 @@ class ChatStage(Stage):
 
     def identity(self) -> Sequence[object]:
         """The prompts are no part of it, so that a new one leaves the others' outputs valid."""
-        stage, model = self.settings, _model_identity(self.settings)
+        stage, model = self.settings, model_identity(self.settings)
         return (
             None if model == self._unnamed_model else model,
             stage.model_revision,
@@ -125,8 +127,16 @@ class ChatStage(Stage):
         """The fields of a first attempt."""
         return self.settings.sampling.as_request()
 
-    def retry_sampling(self, attempt: int, fault: str, *, loosen: bool) -> Mapping[str, Any]:
-        return rules.retry_sampling(self.settings, attempt, fault, loosen=loosen)
+    def sampling_for(
+        self, call: Call, retries: int, fault: str, *, loosen: bool
+    ) -> Mapping[str, Any]:
+        """A further sample is drawn as a retry is: warmly enough to differ, with its own seed."""
+        if not (retries or call.sample):
+            return self.sampling
+        fields = rules.retry_sampling(self.settings, retries or 1, fault, loosen=loosen)
+        if isinstance(fields.get("seed"), int):
+            fields["seed"] += _SEEDS_FOR_A_SAMPLE * call.sample - (not retries)
+        return fields
 
 
 def _resolved(stage: StageSettings, settings: Settings, unnamed_model: str | None) -> StageSettings:
@@ -149,7 +159,7 @@ def _resolved(stage: StageSettings, settings: Settings, unnamed_model: str | Non
     return StageSettings.model_validate(overlay({"sampling": sampling}, options))
 
 
-def _model_identity(stage: StageSettings) -> str | None:
+def model_identity(stage: StageSettings) -> str | None:
     """A folder is known by its weights, wherever it lies, and any other model by its name."""
     if not (folder := stage.model_folder):
         return stage.model

@@ -1,0 +1,1 @@
+"""The steps that score a text against its picture: `match` and `verify`."""
