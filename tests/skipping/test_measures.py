@@ -121,6 +121,16 @@ def test_every_copy_within_15_bits_is_given_to_the_best_of_its_group():
     assert leaders.tolist() == [KEPT if best[n // 4] == n else best[n // 4] for n in range(1200)]
 
 
+def test_a_crowd_of_versions_of_one_picture_keeps_only_the_best():
+    chance = np.random.default_rng(2)
+    centre = chance.random(256) < 0.5
+    bits = np.array([_changed(centre, 4, chance) for _ in range(5000)])
+
+    leaders = find_duplicates(_signatures(bits), np.arange(5000, dtype=np.int32), 20)
+
+    assert leaders.tolist() == [KEPT] + [0] * 4999
+
+
 @pytest.mark.parametrize("shuffled", [False, True])
 def test_a_chain_of_small_changes_does_not_collapse(shuffled):
     chance = np.random.default_rng(1)

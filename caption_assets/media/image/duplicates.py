@@ -32,21 +32,34 @@ def find_duplicates(signatures: Signatures, best_first: Places, max_distance: in
     leaders = np.full(len(signatures), KEPT, np.int32)
     is_settled = np.zeros(len(signatures), bool)
     unplaced = best_first
-    while len(unplaced):
-        for band in _bands(signatures):
+    for is_last_pass in (False, False, True):
+        for band in _bands(signatures) if len(unplaced) else ():
             is_wanted = np.zeros(1 << 24, bool)
             is_wanted[band[unplaced]] = True
             rows = best_first[(is_wanted[band] & (leaders == KEPT))[best_first]]
             for heads, others in _pairs(rows, band[rows], leaders):
                 is_copy = _are_near(signatures, heads, others, max_distance) & ~is_settled[others]
                 leaders[others[is_copy]] = heads[is_copy]
-        # A row whose leader has turned out to be a copy itself must be placed again.
-        copies = np.flatnonzero(leaders != KEPT).astype(np.int32)
-        unplaced = copies[leaders[leaders[copies]] != KEPT]
-        leaders[unplaced] = KEPT
-        # Otherwise, one change could ripple down a long chain, at a pass for each link.
+                is_settled[heads[is_copy]] |= is_last_pass
+        unplaced = _hand_over(signatures, leaders, max_distance)
+        # A settled row stays kept. Otherwise a change could ripple down a chain without end.
         is_settled[leaders[leaders != KEPT]] = True
     return leaders
+
+
+def _hand_over(signatures: Signatures, leaders: Places, max_distance: int) -> Places:
+    """Where a row's leader has turned out to be a copy itself, give the row to that copy's keeper.
+
+    Returns the rows that are too far from that one, which count as kept until placed again.
+    """
+    copies = np.flatnonzero(leaders != KEPT).astype(np.int32)
+    orphans = copies[leaders[leaders[copies]] != KEPT]
+    while len(climbing := orphans[leaders[leaders[orphans]] != KEPT]):
+        leaders[climbing] = leaders[leaders[climbing]]
+    parts = np.array_split(orphans, 1 + len(orphans) // _PAIRS_AT_ONCE)
+    too_far = [part[~_are_near(signatures, leaders[part], part, max_distance)] for part in parts]
+    leaders[released := np.concatenate(too_far)] = KEPT
+    return released
 
 
 def _bands(signatures: Signatures) -> Iterator[NDArray[np.uint32]]:
