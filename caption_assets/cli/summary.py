@@ -41,9 +41,13 @@ def details(revision: Revision, tally: Tally, store: str | None = None) -> list[
         if flag in tally.flags:
             lines.append(f"{flag}: {meaning}")
     lines += _no_match(revision, tally)
-    if tally.skipped and revision.settings.where:
+    if tally.skipped > sum(revision.skipped_for().values()) and revision.settings.where:
         everything = command_line("run", word, "--where", "", store=store)
         lines.append(f"To caption the rows that --where skips: {everything}")
+    if skipped := revision.skipped_for():
+        which = command_line("status", word, "--skipped", store=store)
+        lines.append(f"skipped: {listed(skipped)}. To see which: {which}")
+        lines.append(f"To caption them: {command_line('run', word, '--skip', 'none', store=store)}")
     if unread := len(revision.uncounted()):
         lines.append(f"not yet read, so not counted: {counted(unread, 'shard')}")
     if gone := gone_source(revision.name, revision.manifest.settings["source"]["location"], store):
@@ -52,7 +56,7 @@ def details(revision: Revision, tally: Tally, store: str | None = None) -> list[
 
 
 def _no_match(revision: Revision, tally: Tally) -> list[str]:
-    if not tally.total or tally.skipped < tally.total:
+    if not tally.total or tally.skipped < tally.total or revision.skipped_for():
         return []
     where = revision.settings.where or "a stage's `when`"
     return [f"no row matches the filter: {where}"]

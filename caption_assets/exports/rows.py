@@ -17,6 +17,7 @@ from caption_assets.exports.source_sidecars import SourceSidecars
 from caption_assets.exports.templates import CaptionTemplate, stage_texts
 from caption_assets.media.info import PictureInfo
 from caption_assets.settings.exports import ExportSettings
+from caption_assets.settings.skipping import SKIP_REASONS
 from caption_assets.sources import folders
 from caption_assets.sources.base import Row
 from caption_assets.steps.base import Stage
@@ -28,6 +29,7 @@ from caption_assets.store.left_out import Copies, LeftOut
 from caption_assets.store.lost_edits import lost_edits
 from caption_assets.store.revision import Revision
 from caption_assets.store.table import EARLIER_CAPTION, Entry, ResultsTable
+from caption_assets.store.tally import listed
 
 _FILTER_COLUMNS = (
     *("caption", "words", "characters", "flags", "edited"),
@@ -229,6 +231,11 @@ class ExportRows:
                 lines.append(f"{failed:,} row(s) failed, and have no caption. In jsonl, {listing}")
             else:
                 lines.append(f"{failed:,} row(s) failed, and are absent. {listing}")
+        if (skipped := self.revision.skipped_for()) and self.settings.rows == "captioned":
+            lines.append(
+                f"{sum(skipped.values()):,} row(s) are skipped ({listed(skipped)}), and so are "
+                f"{lacking} the export."
+            )
         if _SOURCE_CHANGED & self.left_out.keys():
             lines.append(f"To caption the changed pictures: `{run}`, then export again.")
         if (missing or failed) and (earlier := self._count_earlier(chunks)):
@@ -280,7 +287,8 @@ class ExportRows:
     def _counted(self, found: Iterable[Entry]) -> Iterator[Entry]:
         last_told = time.monotonic()
         for entry in found:
-            self.statuses[entry.record.status] += 1
+            # Their chunks count the rows that `skip` leaves out.
+            self.statuses[entry.record.status] += entry.record.reason not in SKIP_REASONS
             self._stand_ins[entry.record.status] += bool(entry.captions)
             if time.monotonic() - last_told > _PROGRESS_SECONDS:
                 last_told = time.monotonic()
@@ -309,18 +317,21 @@ class ExportRows:
 
         waiting, asked = tee(found)
         condition = self.settings.where or ""
-        stages = self.stage_columns([*_FILTER_COLUMNS, "key"])
+        measures = ["sharpness", "duplicate_of"] if self.revision.is_measured else []
+        ours = [*_FILTER_COLUMNS, *measures]
+        stages = self.stage_columns([*ours, "key"])
         own = self.revision.manifest.listing.columns
-        renamed = free_names(own, [*_FILTER_COLUMNS, *stages], "source_")
+        renamed = free_names(own, [*ours, *stages], "source_")
         # Parsing a stage's JSON costs time, so only those that the condition may name are parsed.
         used = {name: one for name, one in stages.items() if name.lower() in condition.lower()}
 
         def row(entry: Entry) -> Row:
             values = {renamed.get(name, name): value for name, value in entry.metadata.items()}
             values |= {name: one.value(stage_texts(entry, one)) for name, one in used.items()}
+            values |= {name: getattr(entry, name) for name in measures}
             return Row(0, entry.record.key, metadata=values | self._columns(entry))
 
-        columns = [*renamed.values(), *stages, *_FILTER_COLUMNS]
+        columns = [*renamed.values(), *stages, *ours]
         outcomes = chosen(condition, columns, map(row, asked))
         return (entry for (_, keep), entry in zip(outcomes, waiting, strict=True) if keep)
 

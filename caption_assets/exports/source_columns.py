@@ -18,6 +18,7 @@ from caption_assets.sources.base import Shard
 from caption_assets.sources.tables.columnar import features_of
 from caption_assets.sources.tables.lance import LANCE
 from caption_assets.store.chunks import Chunk
+from caption_assets.store.skips import Skips
 from caption_assets.store.table import Entry, ResultsTable
 
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
@@ -70,12 +71,17 @@ class ExportedColumns:
         try:
             if typed.declares_types(shard) or shard.kind == LANCE.kind:
                 return [self._cursor.columns(shard, []).schema]
-            return [self._cursor.columns(shard, one.wanted().tolist()).schema for one in chunks]
+            return [self._cursor.columns(shard, self._rows_of(one)).schema for one in chunks]
         except SourceError:
             self._stored_only.add(shard.id)
             remark = "Changed or out of reach, so its columns are as they were stored, as JSON"
             self._rows.notes.add(f"{remark} types", shard.path)
             return []
+
+    def _rows_of(self, chunk: Chunk) -> list[int]:
+        """Those that the export may hold."""
+        skipped = Skips(self._revision).records(chunk) if self._rows.settings.rows == "all" else []
+        return sorted([*chunk.wanted().tolist(), *(record.row for record in skipped)])
 
     def _stored(
         self, shard: Shard, entries: Iterable[Entry], schema: pa.Schema | None = None

@@ -37,6 +37,8 @@ class StatusReport:
                 for worker in self.workers
             ],
         }
+        if revision.is_measured:
+            described["skipped_for"] = revision.skipped_for()
         if endpoints:
             described["endpoints"] = outputs_by_endpoint(revision)
         if partitions:

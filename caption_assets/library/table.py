@@ -15,6 +15,7 @@ from caption_assets.sources.base import Shard
 from caption_assets.steps.base import Stage
 from caption_assets.store.chunks import Chunk
 from caption_assets.store.revision import Revision
+from caption_assets.store.skips import MEASURES, Skips
 from caption_assets.store.table import Entry, ResultsTable
 
 _FIXED = ("job_id", "key", "status", "reason", "caption")
@@ -45,8 +46,10 @@ class CaptionTable:
         self._facts = facts
         ours = dict.fromkeys(_FIXED, pa.string())
         last = {"facts": _FACTS} if facts else {}
-        self._stages = _stage_columns(revision, [*ours, *last])
-        ours |= {name: stage.column_type for name, stage in self._stages.items()} | last
+        self._skips = Skips(revision) if revision.is_measured else None
+        measures = {field.name: field.type for field in MEASURES} if self._skips else {}
+        self._stages = _stage_columns(revision, [*ours, *measures, *last])
+        ours |= {name: stage.column_type for name, stage in self._stages.items()} | measures | last
         self._source = self._source_schema()
         source = renamed_beside(self._source, ours)
         fields = [*zip(source.names, source.types, strict=True), *ours.items()]
@@ -129,6 +132,8 @@ class CaptionTable:
             columns.append(
                 stage.column([stage_texts(entry, stage) if entry else [] for entry in found])
             )
+        if self._skips:
+            columns += self._skips.columns(chunk, rows).columns
         if self._facts:
             columns.append(pa.array([entry and _facts(entry) for entry in found], _FACTS))
         if self.file_column:

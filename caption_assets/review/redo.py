@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from caption_assets.engines import engine_kind
 from caption_assets.review.selection import Query
+from caption_assets.settings.skipping import SKIP_REASONS
 from caption_assets.store.accounting import account, missing_rows
 from caption_assets.store.earlier import awaiting_redo
 from caption_assets.store.edits import reopened
@@ -29,7 +30,9 @@ class Marked:
 def mark_for_redo(revision: Revision, query: Query, notify: Callable[[str], None]) -> Marked:
     marked, number = Marked(), 0
     for table in ResultsTable(revision).chunks():
-        if chosen := list(table.entries(query.rows_of(table))):
+        found = table.entries(query.rows_of(table))
+        # The table shows a stand-in for such a row, which must not replace its stored caption.
+        if chosen := [entry for entry in found if entry.record.reason not in SKIP_REASONS]:
             number = number or next_redo_number(revision, notify)
             revision.results.commit([discarded(entry.record, number) for entry in chosen])
             marked.rows += len(chosen)

@@ -2,6 +2,10 @@
 
 from typing import NamedTuple
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from caption_assets.settings.skipping import SKIP_REASONS
 from caption_assets.store.edits import EditState
 from caption_assets.store.records import content_hashes
 from caption_assets.store.revision import Revision
@@ -20,5 +24,8 @@ class LostEdit(NamedTuple):
 def lost_edits(revision: Revision, edits: EditState) -> list[LostEdit]:
     lost = edits.captions.keys() - edits.passed_on
     for chunk in ResultsTable(revision, edits.captions).chunks() if lost else ():
-        lost.difference_update(content_hashes(chunk.records["pictures"]))
+        is_skipped = pc.is_in(chunk.records["reason"], pa.array(SKIP_REASONS))
+        lost.difference_update(
+            content_hashes(chunk.records["pictures"].filter(pc.invert(is_skipped)))
+        )
     return sorted(LostEdit(edits.keys.get(c, ""), c, edits.captions[c]) for c in lost)

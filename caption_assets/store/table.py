@@ -34,6 +34,7 @@ from caption_assets.store.replacements import Replacements
 from caption_assets.store.result_files import ResultFile
 from caption_assets.store.revision import Revision
 from caption_assets.store.scores import Judges
+from caption_assets.store.skips import MEASURES, Skips
 
 EARLIER_CAPTION = "earlier_caption"
 """The flag of a row that shows a caption from before its recipe changed, or before a `redo`."""
@@ -49,10 +50,10 @@ _DERIVED = {
     "model_captions": _TEXTS,
     "captions": _TEXTS,
 }
-SCHEMA = pa.schema([*RECORDS, *_DERIVED.items()])
+SCHEMA = pa.schema([*RECORDS, *_DERIVED.items(), *MEASURES])
 """A record's columns, and then: the row's `content_hash`; the edit that is in force; what the model
 wrote, one text for each prompt, after `replace`; and the captions, which are those under the
-edit."""
+edit. Last come the `MEASURES`, which are null unless `skip` or `measure` is set."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +66,8 @@ class Entry:
     model_captions: list[str] = field(default_factory=list)
     replacements: Replacements = _NO_RULES
     judges: Judges = _NO_JUDGES
+    sharpness: float | None = None
+    duplicate_of: str | None = None
 
     @property
     def job_id(self) -> str:
@@ -123,12 +126,14 @@ class ChunkTable:
         edits: Mapping[str, str],
         replacements: Replacements = _NO_RULES,
         judges: Judges = _NO_JUDGES,
+        skips: Skips | None = None,
     ) -> None:
         self.chunk = chunk
         self.records = records.combine_chunks()
         self._edits = edits
         self._replacements = replacements
         self._judges = judges
+        self._skips = skips
 
     @cached_property
     def rows(self) -> Rows:
@@ -179,6 +184,15 @@ class ChunkTable:
         return pa.concat_arrays([by_model, pa.array(laid, _TEXTS)]).take(order)
 
     @cached_property
+    def measures(self) -> pa.Table:
+        """With the columns of `MEASURES`."""
+        if self._skips:
+            return self._skips.columns(self.chunk, self.rows)
+        return pa.table(
+            [pa.nulls(len(self.records), type) for type in MEASURES.types], MEASURES.names
+        )
+
+    @cached_property
     def table(self) -> pa.Table:
         """With the columns of `SCHEMA`."""
         derived = [
@@ -189,12 +203,15 @@ class ChunkTable:
             pa.array(map(self.edits.get, range(len(self.records))), pa.string()),
             self.model_captions,
             self.captions,
+            *self.measures.columns,
         ]
         return pa.Table.from_arrays([*self.records.columns, *derived], schema=SCHEMA)
 
     def only(self, rows: Sequence[int] | Rows) -> "ChunkTable":
         records = self.records.filter(np.isin(self.rows, rows))
-        return ChunkTable(self.chunk, records, self._edits, self._replacements, self._judges)
+        return ChunkTable(
+            self.chunk, records, self._edits, self._replacements, self._judges, self._skips
+        )
 
     def where(self, condition: str, parameters: Mapping[str, Any] | None = None) -> Rows:
         """The rows that meet a DuckDB condition over `SCHEMA`, with `$name` for a parameter."""
@@ -209,11 +226,12 @@ class ChunkTable:
             part = table[start : start + 1000]
             records = from_table(part.select(RECORDS.names))
             edits, texts = part["edit"].to_pylist(), part["model_captions"].to_pylist()
-            for record, edit, captions in zip(records, edits, texts, strict=True):
+            measures = part["sharpness"].to_pylist(), part["duplicate_of"].to_pylist()
+            for record, edit, captions, *own in zip(records, edits, texts, *measures, strict=True):
                 # Arrow gives a plain string, and the original may be a PartialEdit.
                 original = edit and self._edits[content_hash(record.pictures)]
                 yield Entry(
-                    self.chunk, record, original, captions, self._replacements, self._judges
+                    self.chunk, record, original, captions, self._replacements, self._judges, *own
                 )
 
 
@@ -228,6 +246,7 @@ class ResultsTable:
         self._edits = load_edits(revision.dataset.storage) if edits is None else edits
         self._replacements = Replacements.of(revision)
         self._judges = Judges.of(revision.recipe, self._replacements.stages)
+        self._skips = Skips(revision) if revision.is_measured else None
         self._shows_earlier = earlier
         self._earlier = EarlierCaptions(revision, None if earlier else self._edits)
 
@@ -254,7 +273,8 @@ class ResultsTable:
         """One chunk. `fields` makes it quicker: the table then has only its `captions`, those
         fields of its `records`, and its `contents` if `pictures` is among them."""
         results, records = self.revision.results, None
-        if fields is not None:
+        has_skips = bool(chunk.skipped and chunk.place.judged)
+        if fields is not None and not has_skips:
             needed = [*_CAPTION_FIELDS, *fields, *(["pictures"] if self._edits else [])]
             records = results.table(chunk, needed, files)
             is_done = len(records) == chunk.total - chunk.skipped
@@ -264,7 +284,11 @@ class ResultsTable:
             records = results.table(chunk, files=files)
             if self._looks_back and (earlier := self._earlier.of(chunk, records)):
                 records = self._with_earlier(records, earlier)
-        return ChunkTable(chunk, records, self._edits, self._replacements, self._judges)
+        if has_skips and self._skips:
+            records = self._skips.added_to(chunk, records)
+        return ChunkTable(
+            chunk, records, self._edits, self._replacements, self._judges, self._skips
+        )
 
     def entries(self, chunks: Iterable[Chunk] | None = None) -> Iterator[Entry]:
         return (entry for table in self.chunks(chunks) for entry in table.entries())

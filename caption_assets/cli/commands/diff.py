@@ -30,6 +30,7 @@ def diff(
     from caption_assets.maintenance.diff import compare
     from caption_assets.store.datasets import Store
     from caption_assets.store.revision import Revision
+    from caption_assets.store.tally import listed
 
     store = Store(flags.store)
     named, values = configure(store, flags.request(), notify)
@@ -54,6 +55,9 @@ def diff(
             say(f"    {one_line(path)}")
         if len(paths) > _MOST_SHOWN:
             say(f"    and {len(paths) - _MOST_SHOWN:,} more")
+    if (skipped := after.skipped_for()) or before.skipped_for():
+        now, then = listed(skipped) or "none", listed(before.skipped_for()) or "none"
+        say(f"  skipped: {now} (before: {then})")
     if difference.recipe_changed:
         say("  The recipe has changed. Stages that have not are reused.")
     say(

@@ -56,6 +56,7 @@ def edit(
 
 def _edit_one(revision: "Revision", row: str, text: str | None, store: str | None) -> None:
     from caption_assets.review.edits import find_row, reconcile, save_edit
+    from caption_assets.settings.skipping import SKIP_REASONS
     from caption_assets.store.edits import BY_HAND
 
     entry = find_row(revision, row)
@@ -72,6 +73,8 @@ def _edit_one(revision: "Revision", row: str, text: str | None, store: str | Non
         say(f"Withdrew the edit of {key}.")
     else:
         say(f"{key}: {one_line(text)}")
+        if entry.record.reason in SKIP_REASONS:
+            say(f"It is skipped as {entry.record.reason}. The next run takes it in: {again}")
 
 
 def _list_lost(revision: "Revision", store: str | None) -> None:

@@ -25,6 +25,9 @@ def status(
     endpoints: Annotated[bool, Option("--endpoints", help="Count outputs by endpoint.")] = False,
     missing: Annotated[bool, Option("--missing", help="Print each missing job_id.")] = False,
     failed: Annotated[bool, Option("--failed", help="Print each failed row and why.")] = False,
+    skipped: Annotated[
+        bool, Option("--skipped", help="Print each row that --skip leaves out, and why.")
+    ] = False,
     watch: Annotated[bool, Option("--watch", help="Keep updating until all is done.")] = False,
     store: StoreFlag = None,
 ) -> None:
@@ -37,8 +40,8 @@ def status(
         names = [name] if name else Store(store).names()
         return [DatasetStatus(open_revision(each, store), store) for each in names]
 
-    if missing + failed + as_json + watch > 1:
-        raise UsageError("Give only one of --json, --missing, --failed and --watch.")
+    if missing + failed + skipped + as_json + watch > 1:
+        raise UsageError("Give only one of --json, --missing, --failed, --skipped and --watch.")
     standings = look()
     if store and not standings:
         raise UsageError(f"The store {Store(store).location} has no datasets. Check --store.")
@@ -48,12 +51,14 @@ def status(
             for s in standings
         }
         print(json.dumps(described.popitem()[1] if name else described))
-    elif missing or failed:
+    elif missing or failed or skipped:
         if len(standings) != 1:
-            raise UsageError("--missing and --failed list one dataset's rows: give its NAME.")
+            raise UsageError(
+                "--missing, --failed and --skipped list one dataset's rows: give its NAME."
+            )
         for line in standings[0].damage():
             notify(line)
-        (_print_missing if missing else _print_failed)(standings[0])
+        (_print_missing if missing else _print_failed if failed else _print_skipped)(standings[0])
     elif not standings:
         say(f"{Store(store).location} has no datasets. Start one: caption-assets run SOURCE")
     elif watch:
@@ -81,6 +86,16 @@ def _print_missing(standing: "DatasetStatus") -> None:
 
     for chunk, rows in missing_rows(standing.revision, standing.tallies):
         sys.stdout.writelines(f"{chunk.job_id(row)}\n" for row in rows.tolist())
+
+
+def _print_skipped(standing: "DatasetStatus") -> None:
+    from caption_assets.store.skips import Skips
+
+    skips = Skips(standing.revision)
+    for chunk in standing.tallies:
+        for record in skips.records(chunk):
+            key, detail = one_line(record.key), one_line(record.detail or "", 1000)
+            say(f"{chunk.job_id(record.row)}  {key}  {record.reason}  {detail}")
 
 
 def _print_failed(standing: "DatasetStatus") -> None:
