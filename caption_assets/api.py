@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from caption_assets.errors import JobError, UsageError
+from caption_assets.errors import BudgetSpent, JobError, UsageError
 from caption_assets.library.display import Display
 from caption_assets.library.results import CaptionResults
 from caption_assets.pipeline.options import Event, Options, parse_worker
@@ -46,14 +46,17 @@ def caption(
     the settings of dataset.yaml, such as `stages`. Without `progress`, nothing is shown.
 
     A row that fails raises nothing: see its `status` and `reason`. On an interrupt, every finished
-    row is saved before KeyboardInterrupt is raised.
+    row is saved before KeyboardInterrupt is raised. At `max_cost` US dollars, or at the dataset's
+    budget, it returns with rows missing.
     """
     from caption_assets.intake.trial import sync_or_try
     from caption_assets.pipeline import trials
+    from caption_assets.settings.money import parse_max_cost
 
     if limit is not None and not (isinstance(limit, int) and limit >= 0):
         raise UsageError(f"limit cannot be {limit!r}. Give a number of rows, such as 100.")
     options = Options(str(uuid.uuid4()), limit, retry_failed, parse_worker(worker))
+    options = replace(options, max_cost=parse_max_cost(settings.pop("max_cost", None)))
     display = Display(shown=progress)
     with configured(source, name, store, settings, display.notify) as (dataset, values):
         revision = sync_or_try(dataset, values, display.notify)
@@ -62,6 +65,8 @@ def caption(
                 for event in events:
                     trials.adopt_at_first_caption(revision, event)
                     display.show(event)
+        except BudgetSpent as stop:
+            display.notify(str(stop))
         except BaseException:
             in_force = trials.settle(revision, display.notify, finished=False)
             kept = "" if in_force else f" {trials.not_adopted(revision)}"

@@ -25,6 +25,10 @@ class JobError(CaptionAssetsError):
     """A fault of the whole job, such as a wrong key. It stops the run and is charged to no row."""
 
 
+class BudgetSpent(JobError):
+    """The next request could take a run past --max-cost, or its dataset past the budget."""
+
+
 class RowError(CaptionAssetsError):
     """One row's own failure. It is stored with the row, and the run goes on.
 

@@ -4,8 +4,10 @@ from itertools import islice
 
 from caption_assets.cli.output import command_line, counted, one_line, say
 from caption_assets.intake.naming import source_is_gone, word_for
+from caption_assets.library.spending import budget_of, spending_lines
 from caption_assets.library.status import counts_in_words
 from caption_assets.store.revision import Revision
+from caption_assets.store.spending import spending_of
 from caption_assets.store.tally import Tally, listed
 
 _MAY_PASS = frozenset(
@@ -34,6 +36,7 @@ def details(revision: Revision, tally: Tally, store: str | None = None) -> list[
     word, store = word_for(revision.dataset), store or revision.dataset.store.flag
     counts = {"failed": tally.reasons, "to try again": tally.retryable, "flagged": tally.flags}
     lines = [f"{label}: {listed(found)}" for label, found in counts.items() if found]
+    lines += spending_lines(spending_of(revision), budget_of(revision))
     if passing := sum(rows for reason, rows in tally.reasons.items() if reason in _MAY_PASS):
         retry = command_line("run", word, "--retry-failed", store=store)
         lines.append(f"{counted(passing, 'failure')} may pass. To try again: {retry}")

@@ -3,12 +3,15 @@
 import asyncio
 from collections.abc import Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from caption_assets.engines.base import Engine, Notify
 from caption_assets.errors import UsageError
 from caption_assets.settings.engine import EndpointSettings, EngineSettings, LocalKind
 from caption_assets.settings.stages import StageSettings
+
+if TYPE_CHECKING:
+    from caption_assets.engines.usage import MeterFor
 
 
 def engine_kind(stage: StageSettings, settings: EngineSettings) -> Literal[LocalKind, "endpoint"]:
@@ -40,6 +43,7 @@ def open_engine(
     commit: str | None = None,
     max_pixels: int = 0,
     recipe: Sequence[StageSettings] = (),
+    meter_for: "MeterFor | None" = None,
 ) -> Engine:
     """An engine for the running loop. It starts and contacts nothing until it is asked.
 
@@ -58,7 +62,7 @@ def open_engine(
                 "would answer. Load the adapter there, and give the endpoint a `model` with the "
                 "name that it serves the adapter under."
             )
-        return ChatEngine(Pool(endpoints, stage.model, settings.concurrency, notify))
+        return ChatEngine(Pool(endpoints, stage.model, settings.concurrency, notify, meter_for))
     from caption_assets.engines.local import LocalServers
     from caption_assets.engines.local.sizing import RequestSize, text_tokens
 
@@ -73,7 +77,7 @@ def open_engine(
         notify=notify,
         commit=commit,
     )
-    return ChatEngine(Pool(local, stage.model, settings.concurrency, notify))
+    return ChatEngine(Pool(local, stage.model, settings.concurrency, notify, meter_for))
 
 
 def served_model(stage: StageSettings, settings: EngineSettings) -> str:

@@ -17,6 +17,7 @@ from yarl import URL
 from caption_assets.engines import faults, limits, ollama
 from caption_assets.engines.chat import ChatCompletion, completion_in, dig, parse_json
 from caption_assets.engines.names import is_listed, same_model
+from caption_assets.engines.usage import Count, usage_in
 from caption_assets.engines.waiting import moving_timeout
 from caption_assets.errors import JobError, UsageError
 from caption_assets.settings.engine import EndpointSettings
@@ -84,9 +85,9 @@ class Client:
         return self._shown(completion.model)
 
     async def complete(
-        self, fields: dict[str, Any], seconds: Callable[[], float]
+        self, fields: dict[str, Any], seconds: Callable[[], float], count: Count
     ) -> ChatCompletion:
-        """Raises an EngineFault for anything but a completion."""
+        """Raises an EngineFault for anything but a completion. `count` gets each paid reply."""
         request = self._endpoint.extra_body | fields | {"model": self.model}
         request.pop("stream", None)
         if self.is_ollama:
@@ -95,12 +96,18 @@ class Client:
             request["max_completion_tokens"] = request.pop("max_tokens")
         data = msgspec.json.encode(request)
         status, headers, body = await self._send(self._chat_url, self._headers, data, seconds)
-        if status == 200 and (completion := completion_in(parse_json(body))):
+        parsed = parse_json(body) if status == 200 else None
+        completion, usage = completion_in(parsed), usage_in(parsed)
+        if completion or usage.prompt:
+            count(usage)
+        if completion:
+            if usage.completion != completion.completion_tokens:
+                completion = replace(completion, completion_tokens=usage.completion)
             self.is_ollama |= completion.system_fingerprint == ollama.FINGERPRINT
             return self._checked(completion)
         if status == 400 and "max_tokens" in request and _wants_new_name(body):
             self._renames_max_tokens = True
-            return await self.complete(fields, seconds)
+            return await self.complete(fields, seconds, count)
         raise self._fault(status, headers, body)
 
     async def _send(

@@ -10,6 +10,7 @@ from caption_assets.engines.base import Notify
 from caption_assets.engines.client import allow_many_sockets
 from caption_assets.engines.pace import START
 from caption_assets.engines.server import Server
+from caption_assets.engines.usage import MeterFor
 from caption_assets.engines.waiting import Waiting
 from caption_assets.errors import JobError
 from caption_assets.settings.engine import EndpointSettings
@@ -27,11 +28,13 @@ class Pool:
         model: str | None,
         concurrency: int | None,
         notify: Notify,
+        meter_for: MeterFor | None = None,
     ) -> None:
         self.servers: list[Server] = []
         self.local = None if isinstance(source, Sequence) else source
         self.waiting = Waiting()
         self.notify = notify
+        self.meter_for = meter_for
         self._endpoints = source if isinstance(source, Sequence) else []
         self.model = model or ""
         self.concurrency = concurrency

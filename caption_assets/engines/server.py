@@ -1,14 +1,17 @@
 """One server of a pool: its connection, its load and its health."""
 
+import functools
 import time
 from typing import TYPE_CHECKING, Any
 
 from caption_assets.engines import faults, limits, ollama
+from caption_assets.engines.base import Question
 from caption_assets.engines.chat import Attempt, ChatCompletion, request_fields
 from caption_assets.engines.client import Client, endpoint_key
 from caption_assets.engines.health import Health
 from caption_assets.engines.pace import START, Pace
 from caption_assets.engines.shared_pace import SharedPace
+from caption_assets.engines.usage import Count
 from caption_assets.settings.engine import EndpointSettings
 
 if TYPE_CHECKING:
@@ -37,6 +40,8 @@ class Server:
             self.endpoint = EndpointSettings(url=source.url)
             self.client = Client(self.endpoint, source.model, source.key, source.socket)
             self.pace = Pace(pool.concurrency or source.capacity)
+        billed_by = None if self.local else self.endpoint
+        self._meter = pool.meter_for and pool.meter_for(billed_by, self.client.model)
         self.health = Health(pool, self)
         self.busy = 0
         self.holds = 0
@@ -56,7 +61,8 @@ class Server:
         if self.client.is_ollama and ollama.may_be_cut(completion.prompt_tokens):
             await self._pool.next_turn(self)
             longer = ollama.lengthened(request_fields(attempt, loosen=False))
-            if (await self._post(longer, patience)).prompt_tokens == completion.prompt_tokens:
+            again = await self._metered(attempt.question, longer, patience)
+            if again.prompt_tokens == completion.prompt_tokens:
                 raise faults.RequestRejected(ollama.CUT_PROMPT, "prompt_too_long")
         return completion
 
@@ -65,16 +71,25 @@ class Server:
         stage = attempt.question.stage.name
         fields = request_fields(attempt, loosen=stage not in self._plain_stages)
         try:
-            return await self._post(fields, patience)
+            return await self._metered(attempt.question, fields, patience)
         except (faults.Fatal, faults.RequestRejected):
             if fields == (plain := request_fields(attempt, loosen=False)):
                 raise
         await self._pool.next_turn(self)
-        completion = await self._post(plain, patience)
+        completion = await self._metered(attempt.question, plain, patience)
         self._plain_stages.add(stage)
         return completion
 
-    async def _post(self, fields: dict[str, Any], patience: int) -> ChatCompletion:
+    async def _metered(
+        self, question: Question, fields: dict[str, Any], patience: int
+    ) -> ChatCompletion:
+        """Every request comes this way, retries and canaries too."""
+        post = functools.partial(self._post, patience)
+        if self._meter is None:
+            return await post(fields, lambda _: None)
+        return await self._meter.send(question, fields, post, self._pool.waiting)
+
+    async def _post(self, patience: int, fields: dict[str, Any], count: Count) -> ChatCompletion:
         pace = self.pace
         least = limits.REPLY_SECONDS if pace.replies else limits.FIRST_REPLY_SECONDS
         if fields.get("service_tier", self.endpoint.extra_body.get("service_tier")) == "flex":
@@ -82,7 +97,7 @@ class Server:
         sent, replies = time.monotonic(), pace.replies
         try:
             completion = await self.client.complete(
-                fields, lambda: pace.seconds_allowed(sent, replies, least) * patience
+                fields, lambda: pace.seconds_allowed(sent, replies, least) * patience, count
             )
         except faults.Throttled as fault:
             self._slow_down(fault, sent)

@@ -25,7 +25,16 @@ _PLACES = {
 }
 """Where each keyword goes in dataset.yaml. A flag that is named after its setting needs no line."""
 _LISTS = {"prompts", "stages", "source.image_columns", "source.url_columns", "engine.endpoints"}
-_OF_THE_CALL = ("name", "store", "config", "limit", "retry_failed", "worker", "progress")
+_OF_THE_CALL = (
+    "name",
+    "store",
+    "config",
+    "limit",
+    "max_cost",
+    "retry_failed",
+    "worker",
+    "progress",
+)
 
 
 def settings_from(keywords: Mapping[str, Any]) -> dict[str, Any]:

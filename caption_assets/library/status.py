@@ -5,9 +5,11 @@ from typing import Any
 import msgspec
 
 from caption_assets.intake.naming import source_is_gone
+from caption_assets.library.spending import budget_of, spending_fields
 from caption_assets.store.accounting import account, outputs_by_endpoint
 from caption_assets.store.claims import live_workers
 from caption_assets.store.revision import Revision
+from caption_assets.store.spending import spending_of
 from caption_assets.store.tally import Tally, add_up
 
 
@@ -39,6 +41,7 @@ class StatusReport:
         }
         if revision.is_measured:
             described["skipped_for"] = revision.skipped_for()
+        described |= spending_fields(spending_of(revision), budget_of(revision))
         if endpoints:
             described["endpoints"] = outputs_by_endpoint(revision)
         if partitions:

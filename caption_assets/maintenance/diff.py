@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from caption_assets.intake.reading import open_rows
+from caption_assets.maintenance.estimate import NoEstimate, cost_a_row
 from caption_assets.sources.base import Shard
 from caption_assets.sources.folders import KIND as LOOSE
 from caption_assets.store.accounting import account
@@ -24,11 +25,19 @@ class Difference:
     missing: int
     most_calls: int
     """Before reuse, and without retries of rejected replies."""
+    cost: float | None
+    """An estimate in US dollars, before reuse and with retries."""
+    cost_unknown_because: str | None
 
 
 def compare(before: Revision, after: Revision) -> Difference:
     gone, new = dict(_only_in(before, after)), dict(_only_in(after, before))
     missing = add_up(account(after).values()).missing
+    cost, cause = None, None
+    try:
+        cost = round(missing * cost_a_row(after), 10) if missing else 0.0
+    except NoEstimate as error:
+        cause = str(error)
     return Difference(
         added={path: rows for path, rows in new.items() if path not in gone},
         changed={path: rows for path, rows in new.items() if path in gone},
@@ -36,6 +45,8 @@ def compare(before: Revision, after: Revision) -> Difference:
         recipe_changed=before.manifest.recipe_id != after.manifest.recipe_id,
         missing=missing,
         most_calls=missing * sum(len(stage.settings.prompts) for stage in after.recipe.chat_stages),
+        cost=cost,
+        cost_unknown_because=cause,
     )
 
 

@@ -25,6 +25,7 @@ from caption_assets.store.records import content_hash, from_table
 from caption_assets.store.result_files import SEALED, ResultFile
 from caption_assets.store.results import Results
 from caption_assets.store.revision import Revision
+from caption_assets.store.spending import Ledger
 from caption_assets.store.table import entries
 from caption_assets.store.tally import add_up
 
@@ -104,6 +105,9 @@ def prune(revision: Revision, plan: PrunePlan) -> None:
 
     manifest = dataset.commit(pruned)
     delete_journal(manifest.dataset_id)
+    # What `try` spent is kept among its captions, until it is folded into the dataset's sum.
+    (ledger := Ledger(dataset)).begin(revision)
+    ledger.fold()
     tries.forget(dataset.store, dataset.name)
     # Key files hold hashes of the pictures and URLs that are to be forgotten.
     dataset.storage.delete_folder(key_index.FOLDER)

@@ -38,6 +38,7 @@ OWN_FOLDERS = (
     "manifests",
     "measures",
     "results",
+    "spending",
 )
 """With `OWN_FILES`, all that we write in a dataset's folder. Nothing else is ever deleted: under
 `--store .`, a dataset can share its folder with the user's own files."""

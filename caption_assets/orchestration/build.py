@@ -69,6 +69,6 @@ def dataset_defs(
         ],
         jobs=[job],
         sensors=dataset_sensors(binding, name, job, watch.get("seconds")),
-        schedules=dataset_schedules(binding.dataset, name, job, watch.get("cron")),
+        schedules=dataset_schedules(binding, name, job, watch.get("cron")),
     )
     return dg.Definitions.merge(own, export_defs(binding, settings))

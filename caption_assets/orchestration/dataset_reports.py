@@ -11,6 +11,7 @@ from caption_assets.orchestration.names import DATA_VERSION_TAG
 from caption_assets.orchestration.reports import ChunkReports, counts
 from caption_assets.store.chunks import Chunk
 from caption_assets.store.revision import Revision
+from caption_assets.store.spending import Spent, spending_of
 from caption_assets.store.tally import Tally, add_up
 
 _VERSION = "results version"
@@ -53,9 +54,19 @@ def dataset_metadata(revision: Revision, tallies: Mapping[Chunk, Tally]) -> dict
         "failure reasons": dg.MetadataValue.json(tally.reasons),
         "reasons to retry": dg.MetadataValue.json(tally.retryable),
     }
+    totals = spending_of(revision)
+    metadata |= spending_metadata(totals.spent, totals.cost)
     if started := [chunk for chunk, own in tallies.items() if own.captioned]:
         metadata["captions"] = ChunkReports(revision).samples(started[-1])[1]
     return metadata
+
+
+def spending_metadata(spent: Spent, cost: float | None, suffix: str = "") -> dict[str, Any]:
+    return {
+        f"cost{suffix} (USD)": dg.MetadataValue.text("unknown") if cost is None else float(cost),
+        f"prompt tokens{suffix}": spent.prompt_tokens,
+        f"completion tokens{suffix}": spent.completion_tokens,
+    }
 
 
 def settled_metadata(

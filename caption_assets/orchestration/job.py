@@ -1,6 +1,7 @@
 """The `caption_missing` job: one op that follows the source, and captions all that is missing."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import dagster as dg
@@ -36,6 +37,9 @@ class CaptionMissing(dg.Config):
     )
     worker: str | None = Field(default=None, description="i/n, with i counted from 0.")
     limit: int | None = Field(default=None, ge=0, description="Caption at most this many rows.")
+    max_cost: float | None = Field(
+        default=None, ge=0, description="Stop before this run spends more US dollars than this."
+    )
     retry_failed: bool = Field(default=False, description="Try permanent failures again.")
     processes: int | None = Field(
         default=None, ge=1, description="By default, more start whenever one is the limit."
@@ -78,6 +82,7 @@ def _run(step: Step, config: CaptionMissing) -> Iterator[AssetEvent | dg.Output[
     instance, run, name = step.context.instance, step.context.run, step.dataset.name
     worker, processes = parse_worker(config.worker), config.processes
     options = Options(run.run_id, config.limit, config.retry_failed, worker, processes=processes)
+    options = replace(options, max_cost=config.max_cost)
     if (config.follow_source and not config.manifest) or not step.dataset.store.has(name):
         yield from news(instance, follow(step, config.settle_seconds).evaluations(name))
         if change := run.tags.get(SOURCE_TAG):

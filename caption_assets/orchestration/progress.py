@@ -7,7 +7,7 @@ from typing import Any
 import dagster as dg
 
 from caption_assets.orchestration.binding import captions_key
-from caption_assets.orchestration.dataset_reports import dataset_metadata
+from caption_assets.orchestration.dataset_reports import dataset_metadata, spending_metadata
 from caption_assets.pipeline.options import Progress
 from caption_assets.store.accounting import account
 from caption_assets.store.claims import live_workers
@@ -53,17 +53,14 @@ class ProgressReporter:
 
     def totals(self, *, with_rate: bool = True) -> dict[str, Any]:
         """What the whole run did, if anything. A run that shared the work has no true rate."""
-        if not (rows := self._latest.done):
+        if not ((rows := self._latest.done) or self._latest.spent.replies):
             return {}
         rate = round(_rate(rows, self._latest_at - self._began), 2)
         return self._spent() | ({"rows per second": rate} if with_rate else {})
 
     def _spent(self) -> dict[str, Any]:
-        return {
-            "rows in this run": self._latest.done,
-            "prompt tokens in this run": self._latest.prompt_tokens,
-            "completion tokens in this run": self._latest.completion_tokens,
-        }
+        rows, spent = self._latest.done, self._latest.spent
+        return {"rows in this run": rows} | spending_metadata(spent, spent.cost, " in this run")
 
 
 def _rate(rows: int, seconds: float) -> float:

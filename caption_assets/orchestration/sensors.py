@@ -20,6 +20,7 @@ from caption_assets.orchestration.store_watch import StoreWatch
 from caption_assets.store.accounting import account
 from caption_assets.store.datasets import Dataset
 from caption_assets.store.revision import Revision
+from caption_assets.store.spending import Ledger
 
 MOST_TRIES = 5
 """Runs in a row that may achieve nothing, before a sensor waits for something to change."""
@@ -27,7 +28,7 @@ LOOK_SECONDS = 30
 """For a look at the source's version. Dagster gives a tick 60."""
 BLIND_SECONDS = 15 * 60
 """A source that is too slow for that is followed this often, changed or not."""
-_UNSEEN = "unseen"
+_UNSEEN, _NO_BUDGET = "unseen", "no budget"
 _DEFAULT_SECONDS = 300
 _MOST_SETTLE_SECONDS = 10
 
@@ -130,11 +131,29 @@ def heal_tick(
     retries = last.for_state(last.watch.remembered("missing", lambda: _missing_version(revision)))
     if not retries.state:
         return retries.skip("No row is missing.")
+    if reason := _out_of_budget(binding):
+        # In a state of its own, so that a new budget begins with all its tries.
+        return retries.for_state(_NO_BUDGET).skip(reason)
     if cursor is None:
         return retries.skip("Giving the revision sensor the first turn.")
     if reason := retries.reason_to_wait(interval):
         return retries.skip(reason)
     return retries.launch(**_request(dataset, follow_source=False))
+
+
+def _out_of_budget(binding: Binding) -> str | None:
+    """Why a run would be of no use, if the last one found this very budget used up."""
+    from caption_assets.pipeline.money.terms import budget_terms
+    from caption_assets.settings.reading import validate
+
+    dataset, declared = binding.dataset, binding.declaration
+    if not (used_up := Ledger(dataset).used_up_terms()):
+        return None
+    revision = Revision(dataset)
+    settings = validate(declared.values, declared.origin) if declared else revision.settings
+    if used_up != budget_terms(revision, settings.engine):
+        return None
+    return "The budget is spent. Raise engine.budget, and captioning goes on by itself."
 
 
 def _missing_version(revision: Revision) -> str:
@@ -173,8 +192,9 @@ def dataset_sensors(
 
 
 def dataset_schedules(
-    dataset: Dataset, name: str, job: dg.JobDefinition, cron: str | None
+    binding: Binding, name: str, job: dg.JobDefinition, cron: str | None
 ) -> list[dg.ScheduleDefinition]:
+    dataset = binding.dataset
     if not cron:
         return []
     if not is_cron(cron):
@@ -183,7 +203,7 @@ def dataset_schedules(
         return []
 
     def evaluate(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        if reason := _busy(context.instance, dataset):
+        if reason := _busy(context.instance, dataset) or _out_of_budget(binding):
             return dg.SkipReason(reason)
         return dg.RunRequest(**_request(dataset, settle_seconds=_MOST_SETTLE_SECONDS))
 

@@ -8,6 +8,7 @@ from threading import Event as Flag
 
 from caption_assets.errors import UsageError
 from caption_assets.store.chunks import Chunk
+from caption_assets.store.spending import Spent
 from caption_assets.store.tally import Tally
 
 
@@ -30,6 +31,8 @@ class Options:
     """For a run over the whole dataset. None starts more whenever one event loop is the limit."""
     sharing: Callable[[], int] = lambda: 1
     """How many processes now share the engine's slots. The event loop asks at every tick."""
+    max_cost: float | None = None
+    """In US dollars, for all processes that have this `run_id` together."""
     began: datetime = field(default_factory=lambda: datetime.now(UTC))
 
 
@@ -66,9 +69,8 @@ class Progress:
     """Captioned by an edit alone."""
     hidden_by_edit: int = 0
     """Given a new caption that exports will not show, because a person's edit wins."""
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
-    """Both count what this run was charged, so a reused caption adds nothing."""
+    spent: Spent = field(default_factory=Spent)
+    """Every reply that this run was sent. A reused caption adds nothing."""
 
     @property
     def done(self) -> int:

@@ -8,11 +8,13 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from threading import Event as Flag
 
-from caption_assets.errors import StoreError
+from caption_assets.errors import BudgetSpent, StoreError
 from caption_assets.pipeline.committer import Committer
 from caption_assets.pipeline.edit_offers import EditOffers
 from caption_assets.pipeline.feeder import ChunkWork, Feeder
 from caption_assets.pipeline.look_ahead import LookAhead
+from caption_assets.pipeline.money.meter import Meter
+from caption_assets.pipeline.money.terms import limits_of
 from caption_assets.pipeline.options import Event, Notice, Options, Progress
 from caption_assets.pipeline.records import NEXT_STAGE, RowWork
 from caption_assets.pipeline.repeats import REPEATED, RepeatWatch
@@ -60,7 +62,11 @@ class Pass:
         first = stages[0] is run.revision.recipe.stages[0]
         self._run = run
         self._claims = claims
-        self._engines = StageEngines(run.revision, stages, run.notify, linger=run.options.linger)
+        meter = Meter(run.revision, limits_of(run.revision, run.options), run.notify)
+        self._spent_before = run.progress.spent
+        self._engines = StageEngines(
+            run.revision, stages, run.notify, meter, linger=run.options.linger
+        )
         self._window = Window(self._engines.capacity, 2 * settings.download.concurrency)
         reader = LookAhead(run.revision, downloads, lambda: self._window.most_ready)
         self._feeder = Feeder(run.revision, run.options, claims, run.notify, reader, first=first)
@@ -70,11 +76,13 @@ class Pass:
         self._offers = EditOffers(run.revision)
         self._rows: set[asyncio.Task[None]] = set()
         self._fault: BaseException | None = None
+        self._out_of_money: BudgetSpent | None = None
         self._reasons_told: set[str | None] = {None, NEXT_STAGE, "when"}
 
     async def over(self, chunks: Iterable[Chunk]) -> None:
         """Whatever ends the pass, every finished row is committed before this returns."""
         async with AsyncExitStack() as stack:
+            stack.callback(self._note_spending)
             stack.push_async_callback(self._engines.close)
             await stack.enter_async_context(self._pipeline)
             stack.push_async_callback(self._offers.tell, self._run.notify)
@@ -98,17 +106,23 @@ class Pass:
             if run.options.drain.is_set():
                 feeding.cancel()
                 self._engines.drain()
+            if self._out_of_money:
+                feeding.cancel()
+            self._note_spending()
             self._window.resize()
             self._committer.check()
             if time.monotonic() - committed >= run.revision.dataset.storage.commit_seconds:
                 committed = time.monotonic()
                 self._committer.commit_parts()
             await asyncio.to_thread(run.reuse.journal.flush)
-        if self._fault:
-            raise self._fault
+        if fault := self._fault or self._out_of_money:
+            raise fault
         # A fault of the source is raised only now, so that the rows read before it are finished.
         if feeding.done() and not feeding.cancelled():
             feeding.result()
+
+    def _note_spending(self) -> None:
+        self._run.progress.spent = self._spent_before + self._engines.meter.spent
 
     async def _feed(self, chunks: Iterable[Chunk]) -> None:
         # Here, and not before the pass, so that its heartbeats go on however long this takes.
@@ -145,7 +159,9 @@ class Pass:
         except BaseException as error:  # noqa: BLE001 - `_supervise` raises it.
             if work.paid:
                 self._committer.add(task, work.unfinished())
-            if not isinstance(error, asyncio.CancelledError):
+            if isinstance(error, BudgetSpent):  # Rows that need no more money are finished.
+                self._out_of_money = error
+            elif not isinstance(error, asyncio.CancelledError):
                 self._fault = self._fault or error
         finally:
             self._window.add(rows=-1)
@@ -161,8 +177,6 @@ class Pass:
             detail = f" {record.detail}" if record.detail else ""
             self._run.notify(f"First row with {record.reason}: {record.key}.{detail}")
         progress = self._run.progress
-        progress.prompt_tokens += work.prompt_tokens
-        progress.completion_tokens += work.completion_tokens
         if record.status == "captioned":
             progress.captioned += 1
             progress.by_hand += (by_hand := BY_HAND in record.flags)

@@ -43,9 +43,6 @@ class RowWork:
     redo: int = 0
     paid: bool = False
     """A model was called for it."""
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
-    """Both count only the calls of this run, and no output that was reused."""
     may_be_new: bool = True
     """Nothing has yet shown that the dataset has had its pictures before."""
 

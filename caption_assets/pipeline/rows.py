@@ -174,8 +174,6 @@ class RowPipeline:
             if output is None:
                 answer = await _answer(stage, call, row)
                 work.paid |= stage.uses_engine
-                work.prompt_tokens += answer.prompt_tokens
-                work.completion_tokens += answer.completion_tokens
                 output, detail = _output(stage, call, answer), answer.verdict.detail
                 # They are kept with the output, since a row that reuses it decodes nothing.
                 if output.text is not None and (seen := work.media.flags):

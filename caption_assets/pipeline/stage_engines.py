@@ -1,6 +1,7 @@
 """The engines of a recipe's stages, and the order in which local models take their turns."""
 
 import asyncio
+import functools
 from collections.abc import Hashable, Sequence
 
 from caption_assets.engines import engine_identity, engine_kind, open_engine
@@ -8,6 +9,8 @@ from caption_assets.engines.base import Answer, Engine, ModelChanged, Notify, Qu
 from caption_assets.errors import JobError
 from caption_assets.intake.model_folders import with_present_paths
 from caption_assets.pipeline.model_pins import ModelPins
+from caption_assets.pipeline.money.meter import Meter
+from caption_assets.pipeline.money.servers import MeteredServer
 from caption_assets.settings.engine import EngineSettings
 from caption_assets.steps.base import Stage
 from caption_assets.steps.judges.match import MatchStage
@@ -46,7 +49,13 @@ class StageEngines:
     """Sends each stage's questions to its engine, and checks that the right model answers."""
 
     def __init__(
-        self, revision: Revision, stages: Sequence[Stage], notify: Notify, *, linger: bool
+        self,
+        revision: Revision,
+        stages: Sequence[Stage],
+        notify: Notify,
+        meter: Meter,
+        *,
+        linger: bool,
     ) -> None:
         settings = revision.settings.engine
         revision.recipe.check_runnable(settings)
@@ -54,6 +63,7 @@ class StageEngines:
         self._scorers_first = _before_vllm(revision.recipe, settings)
         for match in self._scorers_first:
             match.shares_with_vllm = True
+        self.meter = meter
         self._pins = ModelPins(revision, notify)
         self._engines: dict[Hashable, Engine] = {}
         self._by_stage: dict[str, Engine] = {}
@@ -68,6 +78,7 @@ class StageEngines:
                     pictures_per_row=MOST_PICTURES,
                     linger=linger,
                     notify=notify,
+                    meter_for=functools.partial(MeteredServer, meter),
                     commit=self._pins.commit(stage) if from_hub else None,
                     max_pixels=revision.settings.pictures.max_pixels,
                     recipe=[each.settings for each in revision.recipe.chat_stages],
@@ -97,4 +108,7 @@ class StageEngines:
             engine.drain()
 
     async def close(self) -> None:
-        await asyncio.gather(*(engine.close() for engine in self._engines.values()))
+        try:
+            await asyncio.gather(*(engine.close() for engine in self._engines.values()))
+        finally:
+            await self.meter.close()

@@ -12,6 +12,8 @@ from caption_assets.engines.base import Notify
 from caption_assets.errors import RowError, StoreError
 from caption_assets.intake.configure import Values
 from caption_assets.media.loader import MediaLoader, RowMedia
+from caption_assets.pipeline.money.allowance import Limits
+from caption_assets.pipeline.money.meter import Meter
 from caption_assets.pipeline.options import Options
 from caption_assets.pipeline.records import NEXT_STAGE
 from caption_assets.pipeline.rows import RowPipeline
@@ -25,6 +27,7 @@ from caption_assets.store.datasets import Dataset
 from caption_assets.store.records import Record
 from caption_assets.store.reuse import ReuseIndex
 from caption_assets.store.revision import Revision
+from caption_assets.store.spending import Spent
 
 
 @dataclass
@@ -36,14 +39,7 @@ class RecipeOutcome:
     seconds: float | None = 0
     """For the whole sample, had the model been loaded. None if too few rows reached it to say."""
     in_flight: int = 0
-
-    @property
-    def prompt_tokens(self) -> int:
-        return sum(o.prompt_tokens for record in self.records.values() for o in record.outputs)
-
-    @property
-    def completion_tokens(self) -> int:
-        return sum(o.completion_tokens for record in self.records.values() for o in record.outputs)
+    spent: Spent = field(default_factory=Spent)
 
 
 @dataclass(frozen=True)
@@ -93,7 +89,9 @@ class _Bench:
                 try:
                     for stages in split_into_passes(outcome.stages, revision.settings.engine):
                         engines = await self._engines(revision, stages)
+                        before = engines.meter.spent
                         await self._timed_pass(pipeline, engines, outcome)
+                        outcome.spent += engines.meter.spent - before
                 finally:
                     self._keep(revision, outcome)
         return outcome
@@ -136,7 +134,8 @@ class _Bench:
         )
         if self._loaded is None or self._loaded[0] != needs:
             await self._unload()
-            self._loaded = needs, StageEngines(revision, stages, self._notify, linger=False)
+            meter = Meter(revision, Limits(engine.budget), self._notify, is_try=True)
+            self._loaded = needs, StageEngines(revision, stages, self._notify, meter, linger=False)
         return self._loaded[1]
 
     async def _unload(self) -> None:

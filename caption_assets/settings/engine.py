@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from caption_assets.settings.base import OneOrMore, Section
+from caption_assets.settings.money import Amount, PriceSettings
 
 LocalKind = Literal["vllm", "cpu"]
 """The servers that we start ourselves."""
@@ -21,6 +22,8 @@ class EndpointSettings(Section):
     """The environment variable that holds its key."""
     extra_body: dict[str, Any] = {}
     requests_per_minute: PositiveFloat | None = None
+    price: PriceSettings | None = None
+    """In place of `engine.price`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -88,6 +91,10 @@ class EngineSettings(Section):
     """Names that all mean one model, so that a change from one to another stops nothing."""
     concurrency: PositiveInt | None = None
     """Each run's requests in flight per engine. Unset, it finds its own level."""
+    price: PriceSettings | None = None
+    """Unset, it is looked up by the endpoint's address and the model's name."""
+    budget: Amount | None = None
+    """The most that all runs of the dataset may spend together."""
     trust_remote_code: bool = False
     idle_seconds: PositiveFloat = 120
     """How long a local server waits for the next run of a backfill."""

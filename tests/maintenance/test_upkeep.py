@@ -44,6 +44,8 @@ def test_diff_names_what_changed_in_a_folder_and_writes_nothing(endpoint):
         "recipe_changed": False,
         "missing": 3,
         "most_calls": 6,
+        "cost": None,
+        "cost_unknown_because": "the model has no known price. Set engine.price.",
     }
     assert "at most 5 model calls" in cli("diff", "set", "--prompt", "Three.").out
     assert snapshot() == before

@@ -11,6 +11,7 @@ from caption_assets.cli.app import command
 from caption_assets.cli.flags import DatasetFlags, with_dataset_flags
 from caption_assets.cli.output import counted, notify, one_line, say
 from caption_assets.errors import UsageError
+from caption_assets.units import about_dollars
 
 _MOST_SHOWN = 20
 
@@ -65,5 +66,9 @@ def diff(
         f"{counted(difference.most_calls, 'model call')}, plus retries of rejected replies. "
         "Pictures that were captioned before, under any name, cost none."
     )
+    if difference.cost is None:
+        say(f"The cost is unknown: {difference.cost_unknown_because}")
+    elif difference.missing:
+        say(f"With no reuse, they cost {about_dollars(difference.cost)}, going by earlier replies.")
     if unread := after.uncounted():
         say(f"That leaves out {counted(len(unread), 'archive')} not yet read.")

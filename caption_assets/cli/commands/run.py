@@ -10,7 +10,7 @@ from typer import Exit, Option
 from caption_assets.cli.app import command
 from caption_assets.cli.flags import DatasetFlags, with_dataset_flags
 from caption_assets.cli.output import command_line, counted, notify, one_line, say
-from caption_assets.errors import CaptionAssetsError
+from caption_assets.errors import BudgetSpent, CaptionAssetsError
 from caption_assets.units import duration
 
 if TYPE_CHECKING:
@@ -26,6 +26,10 @@ DRAINED = 75
 def run(
     flags: DatasetFlags,
     limit: Annotated[int | None, Option(min=0, help="Caption at most this many more rows.")] = None,
+    max_cost: Annotated[
+        str | None,
+        Option(metavar="AMOUNT", help="Stop before this run spends more US dollars than this."),
+    ] = None,
     retry_failed: Annotated[
         bool, Option("--retry-failed", help="Try rows that failed for good again.")
     ] = False,
@@ -41,12 +45,14 @@ def run(
     from caption_assets import api
     from caption_assets.intake.trial import sync_or_try
     from caption_assets.pipeline.options import parse_worker
+    from caption_assets.settings.money import parse_max_cost
 
     parse_worker(worker)
+    most = parse_max_cost(max_cost)
     with api.configured(flags.target, flags.name, flags.store, flags.keywords(), notify) as found:
         revision = sync_or_try(*found, notify)
     chosen = flags.store, limit, retry_failed, worker
-    raise Exit(caption_now(revision, *chosen, processes=processes, has_listed=True))
+    raise Exit(caption_now(revision, *chosen, processes=processes, max_cost=most, has_listed=True))
 
 
 def caption_now(
@@ -57,6 +63,7 @@ def caption_now(
     worker: str | None = None,
     *,
     processes: int | None = None,
+    max_cost: float | None = None,
     has_listed: bool = False,
 ) -> int:
     """Run the dataset's job here, report on it, and return the exit status."""
@@ -64,6 +71,7 @@ def caption_now(
     from caption_assets.cli.progress import ProgressDisplay
     from caption_assets.cli.summary import all_failed, is_incomplete, say_what_failed, summarise
     from caption_assets.intake.naming import word_for
+    from caption_assets.library.spending import spent_in_words
     from caption_assets.orchestration.binding import Terminal
     from caption_assets.orchestration.local import publish, run_caption_missing
     from caption_assets.pipeline import trials
@@ -92,6 +100,7 @@ def caption_now(
         signal.signal(signal.SIGUSR1, lambda *_: drain.set())
     name = word_for(revision.dataset)
     again = command_line("run", name, store=store)
+    out_of_money = None
     try:
         with display:
             counts = run_caption_missing(
@@ -101,12 +110,15 @@ def caption_now(
                 retry_failed=retry_failed,
                 worker=worker,
                 processes=processes,
+                max_cost=max_cost,
             )
     except KeyboardInterrupt:
         in_force = settle(finished=False)
         resume = f"resume with: {again}" if in_force else "to resume, give the same command."
         notify(f"Stopped. Every finished row is saved; {resume}")
         return 130
+    except BudgetSpent as error:
+        counts, out_of_money = None, error
     except CaptionAssetsError:
         settle(finished=False)
         raise
@@ -117,6 +129,8 @@ def caption_now(
         reused = f", {progress.reused:,} of them with no model call" if progress.reused else ""
         took = duration(time.monotonic() - began)
         say(f"Captioned {counted(progress.captioned, 'row')} in {took}{reused}.")
+    if progress.spent.known_cost:
+        say(f"This run spent {spent_in_words(progress.spent)}.")
     if progress.hidden_by_edit:
         withdraw = command_line("edit", name, "KEY", "--withdraw", store=store)
         hidden = counted(progress.hidden_by_edit, "new caption")
@@ -124,6 +138,11 @@ def caption_now(
     for key, text in display.samples:
         say(f"  {one_line(key, 60)}: {one_line(text)}")
     incomplete = is_incomplete(revision, tally)
+    if out_of_money:
+        if settle(finished=False):
+            summarise(revision, tally, store)
+        notify(str(out_of_money))
+        return out_of_money.exit_code
     did_its_share = worker or (limit is not None and progress.done >= limit)
     if not settle(finished=True):
         say_what_failed(revision, tally)

@@ -9,7 +9,7 @@ from typer import Exit, Option
 from caption_assets.cli.app import command
 from caption_assets.cli.flags import DatasetFlags, with_dataset_flags
 from caption_assets.cli.output import counted, notify, one_line, printable, say
-from caption_assets.units import duration
+from caption_assets.units import about_dollars, duration
 
 if TYPE_CHECKING:
     from caption_assets.review.trial import RecipeOutcome, Tryout
@@ -131,10 +131,16 @@ def _estimate(trial: "Tryout", outcome: "RecipeOutcome") -> str:
         in_flight = counted(outcome.in_flight, "request")
         time = f"about {duration(outcome.seconds * trial.scale)} with {in_flight} in flight"
     tokens = "no token counts were reported"
-    if outcome.prompt_tokens or outcome.completion_tokens:
+    spent = outcome.spent
+    if spent.prompt_tokens or spent.completion_tokens:
         read, written = (
             f"{float(f'{count * trial.scale:.2g}'):,.0f}"
-            for count in (outcome.prompt_tokens, outcome.completion_tokens)
+            for count in (spent.prompt_tokens, spent.completion_tokens)
         )
         tokens = f"about {read} prompt and {written} completion tokens"
-    return f"For {_population(trial)}: {time}; {tokens}."
+    cost = ""
+    if spent.replies > spent.local and spent.cost is not None:
+        cost = f" That costs {about_dollars(spent.cost * trial.scale)}."
+    elif spent.replies > spent.local:
+        cost = f" The cost is unknown{'; engine.price gives a price' if spent.unpriced else ''}."
+    return f"For {_population(trial)}: {time}; {tokens}.{cost}"

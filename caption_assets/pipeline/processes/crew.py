@@ -7,9 +7,11 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import reduce
+from operator import add
 
 from caption_assets.engines import stage_endpoints
-from caption_assets.errors import CaptionAssetsError
+from caption_assets.errors import BudgetSpent, CaptionAssetsError
 from caption_assets.pipeline.options import Event, Notice, Options, Progress
 from caption_assets.pipeline.processes.growth import Growth
 from caption_assets.pipeline.processes.messages import DRAIN, READY, Assignment, received, send
@@ -17,6 +19,7 @@ from caption_assets.pipeline.stage_engines import split_into_passes
 from caption_assets.store.revision import Revision
 
 MOST_PROCESSES = 64
+_SHARED_OPTIONS = ("run_id", "retry_failed", "max_cost", "began")
 
 
 def most_processes(revision: Revision, options: Options) -> int:
@@ -107,6 +110,8 @@ class Crew:
         self._has_uncounted = bool(revision.uncounted())
         try:
             yield dataclasses.replace(self._options, sharing=self._tick)
+        except BudgetSpent:
+            raise  # The others have requests in flight that are paid for, and then stop too.
         except BaseException:
             stop.set()
             raise
@@ -117,7 +122,7 @@ class Crew:
         """The counts of all processes together."""
         counts = [self._own, *(extra.progress for extra in self._extras)]
         names = (field.name for field in dataclasses.fields(Progress))
-        total = Progress(**{name: sum(getattr(one, name) for one in counts) for name in names})
+        total = Progress(**{n: reduce(add, (getattr(one, n) for one in counts)) for n in names})
         total.expected = self._own.expected
         return total
 
@@ -168,7 +173,7 @@ class Crew:
         # The number's bits in reverse put each new process half way between two earlier ones.
         offset = int(f"{1 + len(self._extras):06b}"[::-1], 2)
         own = {"worker": (index * MOST_PROCESSES + offset, count * MOST_PROCESSES)}
-        shared = {name: getattr(options, name) for name in ("run_id", "retry_failed", "began")}
+        shared = {name: getattr(options, name) for name in _SHARED_OPTIONS}
         manifest = self._revision.manifest
         job = Assignment(dataset.store.location, dataset.name, manifest, self._saved, shared | own)
         try:

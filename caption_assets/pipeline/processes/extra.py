@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import IO, Any
 
-from caption_assets.errors import CaptionAssetsError
+from caption_assets.errors import BudgetSpent, CaptionAssetsError
 from caption_assets.pipeline.options import Options
 from caption_assets.pipeline.processes.messages import DRAIN, READY, Assignment, received, send
 from caption_assets.pipeline.run import caption
@@ -34,6 +34,8 @@ def work(orders: IO[bytes], reports: IO[bytes]) -> None:
         return
     try:
         _caption(assignment, inbox, reports)
+    except BudgetSpent:
+        pass  # The first process meets the same limit, and tells the user.
     except (CaptionAssetsError, OSError) as error:
         send(reports, CaptionAssetsError(str(error)))
 

@@ -1,0 +1,1 @@
+from tests.support.dagster_runs import instance  # noqa: F401
