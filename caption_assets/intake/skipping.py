@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from caption_assets.digests import digest
+from caption_assets.errors import RowError
 from caption_assets.intake.judging import COLUMNS, REASONS, Judge
 from caption_assets.intake.measuring import (
     BlockReader,
@@ -75,21 +76,17 @@ def with_skips(
     return replace(draft, places=places)
 
 
-async def skipped_among(
-    rows: Sequence[Row], settings: Settings, notify: Notify
-) -> dict[int, tuple[str, str]]:
-    """For a sample that is judged by itself: each skipped row's place, reason and detail."""
+async def keep_from_model(sample: Sequence[Row], settings: Settings, notify: Notify) -> None:
+    """Judge a sample by itself, and give each row that is to be skipped that as its problem."""
     async with measuring_loader(settings, notify) as loader:
-        every = {place: await measure_row(row, loader) for place, row in enumerate(rows)}
-    places = [place for place, one in every.items() if not one.problem]
-    judge = Judge(settings, len(places))
-    judge.add(measures_table(every[place] for place in places))
-    skipped = {}
-    for place, code, leader in zip(places, *judge.verdicts(), strict=True):
+        every = [(row, await measure_row(row, loader)) for row in sample]
+    found = [(row, measured) for row, measured in every if not measured.problem]
+    judge = Judge(settings, len(found))
+    judge.add(measures_table(measured for _, measured in found))
+    for (row, measured), code, leader in zip(found, *judge.verdicts(), strict=True):
         if reason := REASONS[code]:
-            kept = rows[places[leader]].key
-            skipped[place] = reason, explain(reason, every[place], settings.skip_thresholds, kept)
-    return skipped
+            detail = explain(reason, measured, settings.skip_thresholds, found[leader][0].key)
+            row.problem = RowError(reason, detail)
 
 
 def _stored_digest(dataset: Dataset) -> str | None:

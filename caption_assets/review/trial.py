@@ -77,6 +77,10 @@ class _Bench:
     async def run(self, revisions: Sequence[Revision]) -> list[RecipeOutcome]:
         async with MediaLoader(revisions[0].settings, self._notify) as loader:
             await asyncio.gather(*(_fetch(row, loader) for row in self._rows))
+        if (settings := revisions[0].settings).skip:
+            from caption_assets.intake.skipping import keep_from_model
+
+            await keep_from_model(self._rows, settings, self._notify)
         try:
             return [await self._try(revision) for revision in revisions]
         finally:

@@ -46,6 +46,14 @@ def test_every_command_accounts_for_skipped_rows(endpoint):
     assert calls(endpoint) == 2
 
 
+def test_try_judges_its_sample(endpoint):
+    said = cli("try", mixed_folder(), "--endpoint", endpoint.url, *FLAGS).out
+
+    assert "duplicate: It repeats b-best.jpg." in said
+    assert "blurry: Its sharpness" in said
+    assert calls(endpoint) == 2
+
+
 @pytest.mark.parametrize(
     ("value", "remedy"),
     [("blury", "tiny, blurry, duplicate"), ("tiny=big", "tiny=256"), ("blurry=7", "blurry")],
