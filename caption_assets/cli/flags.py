@@ -74,7 +74,11 @@ class DatasetFlags:
     model: Annotated[str | None, _recipe("A Hub name, a folder, or the endpoint's name.")] = None
     prompt: Annotated[list[str] | None, _recipe("Repeat it for several captions a row.")] = None
     preset: Annotated[
-        str | None, _recipe("short, detailed, tags, alt-text, ocr, recaption, character, style.")
+        str | None,
+        _recipe(
+            "short, detailed, tags, alt-text, ocr, recaption, character, style; "
+            "for video also motion, camera, events."
+        ),
     ] = None
     subject: Annotated[
         str | None, _recipe("The character's or style's name. By default, the folder's.")
@@ -98,6 +102,10 @@ class DatasetFlags:
     ] = None
     measure: Annotated[
         bool | None, _source("Add the columns that --skip judges by, and skip nothing more.")
+    ] = None
+    media: Annotated[str | None, _source("Which files are rows: images, video or all.")] = None
+    scenes: Annotated[
+        bool | None, _source("Split each video at its cuts.", "--scenes/--no-scenes")
     ] = None
     image_column: Annotated[
         list[str] | None, _source("The column, tar member or folder of the pictures. Repeatable.")

@@ -9,6 +9,7 @@ from caption_assets.engines.base import Engine, Notify
 from caption_assets.errors import UsageError
 from caption_assets.settings.engine import EndpointSettings, EngineSettings, LocalKind
 from caption_assets.settings.stages import StageSettings
+from caption_assets.settings.video import VideoSettings
 
 if TYPE_CHECKING:
     from caption_assets.engines.usage import MeterFor
@@ -44,11 +45,13 @@ def open_engine(
     max_pixels: int = 0,
     recipe: Sequence[StageSettings] = (),
     meter_for: "MeterFor | None" = None,
+    video: VideoSettings | None = None,
 ) -> Engine:
     """An engine for the running loop. It starts and contacts nothing until it is asked.
 
     `commit` is the one that a local server must load, of a model from the Hub. Such a server is
-    sized for pictures of `max_pixels`, and for the text of every stage in `recipe`.
+    sized for pictures of `max_pixels`, for the frames of `video`, and for the text of every stage
+    in `recipe`.
     """
     from caption_assets.engines.asking import ChatEngine
     from caption_assets.engines.pool import Pool
@@ -68,11 +71,12 @@ def open_engine(
 
     # Stages share a server, and one stage's prompt can quote the replies of the others.
     text = sum(map(text_tokens, recipe or [stage]))
+    clips = (video.max_frames, video.max_pixels) if video else ()
     local = LocalServers(
         kind,
         stage,
         settings,
-        size=RequestSize(pictures_per_row, max_pixels, text),
+        size=RequestSize(pictures_per_row, max_pixels, text, *clips),
         linger=linger,
         notify=notify,
         commit=commit,

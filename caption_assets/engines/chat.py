@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from caption_assets.engines.base import Question
 from caption_assets.engines.verdict import Reply, Token
 from caption_assets.media.image import Prepared
 
+_FRAMES_FOLLOW = "\nThese are frames of one video, in order."
 _REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking")
 
 
@@ -47,6 +49,8 @@ def request_fields(attempt: Attempt, *, loosen: bool = True) -> dict[str, Any]:
     if question.pictures:
         text = [{"type": "text", "text": prompt}]
         pictures = [_picture_part(picture) for picture in question.pictures]
+        if question.pictures[0].seconds is not None:
+            pictures = _with_times(question.pictures, pictures)
         content = text + pictures if stage.order == "text_first" else pictures + text
     messages = [{"role": "user", "content": content}]
     if call.system:
@@ -126,6 +130,14 @@ def _chance(entry: Any) -> tuple[str, float]:
 
 def _list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
+
+
+def _with_times(frames: Sequence[Prepared], parts: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A clip goes as pictures, which any server takes, each after its time."""
+    timed: list[dict[str, Any]] = [{"type": "text", "text": _FRAMES_FOLLOW}]
+    for frame, part in zip(frames, parts, strict=True):
+        timed += [{"type": "text", "text": f"\nAt {frame.seconds:.2f} s:"}, part]
+    return timed
 
 
 def _picture_part(picture: Prepared) -> dict[str, Any]:

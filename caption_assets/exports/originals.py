@@ -1,30 +1,33 @@
 """The source's own bytes of rows' pictures, checked against the hashes that were captioned."""
 
-import asyncio
-import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import closing
 from itertools import groupby, islice
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from caption_assets.errors import RowError
 from caption_assets.intake.reading import Cursor
+from caption_assets.media.background import BackgroundLoader
+from caption_assets.media.clips import LocalClip
 from caption_assets.media.loader import MediaLoader
-from caption_assets.sources.base import Row
+from caption_assets.sources.base import Clip, Row
 from caption_assets.sources.trees.base import FileChanged
 from caption_assets.store.revision import Revision
 from caption_assets.store.table import Entry
+
+T = TypeVar("T")
+_OfClip = Callable[[MediaLoader, LocalClip], Awaitable[T]]
 
 _READ_ROWS = 1000
 _AHEAD_BYTES = 64 << 20
 _UNKNOWN_BYTES = 1 << 20
 
 
-class Original(NamedTuple):
+class Original(NamedTuple, Generic[T]):
     entry: Entry
-    pictures: list[bytes]
+    pictures: list[T]
     """In the row's order. Empty where there is a `problem`."""
     problem: RowError | None = None
     """Why they cannot be had: `picture_changed`, `source_changed`, or the reader's own reason."""
@@ -32,19 +35,34 @@ class Original(NamedTuple):
 
 def originals(
     revision: Revision, wanted: Iterable[Entry], notify: Callable[[str], None] = lambda _: None
-) -> Iterator[Original]:
+) -> Iterator[Original[bytes]]:
+    """Each row's pictures. A clip gives its middle frame, as a JPEG."""
+    return _fetched(revision, wanted, notify, _poster)
+
+
+def original_files(
+    revision: Revision, wanted: Iterable[Entry], notify: Callable[[str], None] = lambda _: None
+) -> Iterator[Original[bytes | LocalClip]]:
+    """Each row's pictures, or its clip."""
+    return _fetched(revision, wanted, notify, _itself)
+
+
+def _fetched(
+    revision: Revision, wanted: Iterable[Entry], notify: Callable[[str], None], of_clip: _OfClip[T]
+) -> Iterator[Original[bytes | T]]:
     """One result for each entry, in the order given. Source order costs one pass over a shard.
 
     Files and URLs are fetched concurrently, a bounded number of bytes ahead of the caller. A row
     that failed before it was hashed gives whatever the source has now. A source that is out of
     reach raises SourceError, since that says nothing about its pictures.
     """
-    ahead: deque[tuple[Future[Original], int]] = deque()
+    ahead: deque[tuple[Future[Original[bytes | T]], int]] = deque()
     held = 0
-    with closing(_Fetcher(revision, notify)) as fetcher, closing(Cursor(revision)) as cursor:
+    fetcher = BackgroundLoader(revision.settings, notify)
+    with closing(fetcher), closing(Cursor(revision)) as cursor:
         for entry, row in _with_rows(wanted, cursor):
             size = sum(picture.bytes for picture in entry.record.pictures) or _UNKNOWN_BYTES
-            ahead.append((fetcher.submit(entry, row), size))
+            ahead.append((fetcher.submit(_checked(entry, row, fetcher.loader, of_clip)), size))
             held += size
             while held > _AHEAD_BYTES or len(ahead) > revision.settings.download.concurrency:
                 future, size = ahead.popleft()
@@ -80,40 +98,30 @@ def _ascending(wanted: Iterable[Entry]) -> Iterator[list[Entry]]:
                     start = stop
 
 
-class _Fetcher:
-    """An event loop in a thread of its own, so that callers need none."""
-
-    def __init__(self, revision: Revision, notify: Callable[[str], None]) -> None:
-        self._loader = MediaLoader(revision.settings, notify)
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        self._thread.start()
-
-    def submit(self, entry: Entry, row: Row) -> Future[Original]:
-        return asyncio.run_coroutine_threadsafe(self._checked(entry, row), self._loop)
-
-    async def _checked(self, entry: Entry, row: Row) -> Original:
-        if row.problem:
-            return Original(entry, [], row.problem)
-        try:
-            fetched = [await self._loader.fetch(picture) for picture in row.pictures]
-        except RowError as error:
-            return Original(entry, [], error)
+async def _checked(
+    entry: Entry, row: Row, loader: MediaLoader, of_clip: _OfClip[T]
+) -> Original[bytes | T]:
+    if row.problem:
+        return Original(entry, [], row.problem)
+    try:
+        fetched = [
+            await (loader.fetch_clip(one) if isinstance(one, Clip) else loader.fetch(one))
+            for one in row.pictures
+        ]
         recorded = [picture.sha256 for picture in entry.record.pictures]
         if recorded and recorded != [info.sha256 for _, info in fetched]:
-            return Original(entry, [], RowError("picture_changed", "since it was captioned"))
-        return Original(entry, [data for data, _ in fetched])
+            raise RowError("picture_changed", "since it was captioned")
+        files = [
+            one if isinstance(one, bytes) else await of_clip(loader, one) for one, _ in fetched
+        ]
+    except RowError as error:
+        return Original(entry, [], error)
+    return Original(entry, files)
 
-    def close(self) -> None:
-        asyncio.run_coroutine_threadsafe(self._finish(), self._loop).result()
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
 
-    async def _finish(self) -> None:
-        unwanted = asyncio.all_tasks() - {asyncio.current_task()}
-        for task in unwanted:
-            task.cancel()
-        await asyncio.gather(*unwanted, return_exceptions=True)
-        await self._loader.close()
-        await self._loop.shutdown_default_executor()
+async def _poster(loader: MediaLoader, clip: LocalClip) -> bytes:
+    return (await loader.frames(clip, poster=True))[0].data
+
+
+async def _itself(loader: MediaLoader, clip: LocalClip) -> LocalClip:
+    return clip

@@ -23,7 +23,7 @@ from caption_assets.store.history import all_recipes, endpoint_url, endpoints_in
 Values = dict[str, Any]
 
 # A config file that has any of these is a whole recipe: what it no longer says no longer holds.
-_RECIPE = {*StageOptions.model_fields, "stages", "caption", "pictures"} - {"model"}
+_RECIPE = {*StageOptions.model_fields, "stages", "caption", "pictures", "video"} - {"model"}
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,12 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from caption_assets.errors import SourceError
+from caption_assets.errors import RowError, SourceError
+from caption_assets.media.video import clip_hash
 from caption_assets.settings.source import SourceSettings
 from caption_assets.sources import open_shard
-from caption_assets.sources.base import Link, Listing, Row, Shard
+from caption_assets.sources.base import Clip, ClipFile, Link, Listing, Row, Shard
+from caption_assets.sources.clips.files import sha256_of
 from caption_assets.sources.formats import SourceFile
 from caption_assets.store.chunks import split_shard
 from caption_assets.store.claims import live_workers
@@ -169,6 +171,9 @@ def _is_another_row(row: Row, key: str, recorded: list[dict[str, str]]) -> bool:
     def differs(picture: object, then: dict[str, str]) -> bool:
         if isinstance(picture, bytes):
             return hashlib.sha256(picture).hexdigest() != then["sha256"]
+        if isinstance(picture, Clip) and isinstance(picture.file, ClipFile):
+            with suppress(RowError):
+                return clip_hash(sha256_of(picture.file), picture.span) != then["sha256"]
         # A record need not hold a URL's login.
         return isinstance(picture, Link) and "@" not in picture.url and picture.url != then["url"]
 

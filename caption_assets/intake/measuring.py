@@ -22,6 +22,7 @@ from caption_assets.logins import without_logins
 from caption_assets.media.image.measures import AS_MEASURED, measure
 from caption_assets.media.loader import MediaLoader, RowMedia
 from caption_assets.settings.dataset import Settings
+from caption_assets.settings.video import VideoSettings
 from caption_assets.sources.base import FileRef, Row, Shard
 from caption_assets.sources.downloads import Downloads
 from caption_assets.sources.folders import batches
@@ -48,7 +49,9 @@ _BEATS_BETWEEN_NOTICES = 6
 
 
 def measuring_loader(settings: Settings, notify: Notify) -> MediaLoader:
-    return MediaLoader(settings.model_copy(update={"pictures": AS_MEASURED}), notify)
+    # A fixed number of frames, so that a copy of a clip has them at the same places.
+    fixed = {"pictures": AS_MEASURED, "video": VideoSettings(min_frames=4, max_frames=4)}
+    return MediaLoader(settings.model_copy(update=fixed), notify)
 
 
 async def measure_row(
@@ -73,7 +76,7 @@ async def measure_row(
         if known and media.agrees_with_list(known.pictures):
             media.assume(known.pictures)
         else:
-            await media.originals()
+            await media.fetch()
             known = await recalled(look_up_key([content_hash(media.info)]))
         content = content_hash(media.info)
         if known and known.content == content:

@@ -4,6 +4,7 @@ import os
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -23,6 +24,9 @@ from caption_assets.store.chunks import default_chunk_size
 from caption_assets.store.datasets import Dataset
 from caption_assets.store.manifest import Manifest, Place
 from caption_assets.store.revision import Revision
+
+if TYPE_CHECKING:
+    from caption_assets.intake.scenes import SceneFinder
 
 
 def sync(
@@ -114,6 +118,7 @@ def _draft(
         settle_seconds=settle_seconds,
         evidence=evidence,
         rescan_command=dataset.command("add", "--rescan"),
+        find_scenes=_scene_finder(settings, notify),
     )
     recipe.check_columns(listing.columns)
     size = (
@@ -142,6 +147,14 @@ def _draft(
 
     measure = evidence.hashes_new_files
     return with_skips(dataset, manifest, settings, latest, notify, measure=measure, rescan=rescan)
+
+
+def _scene_finder(settings: Settings, notify: Callable[[str], None]) -> "SceneFinder | None":
+    if not settings.source.scenes:
+        return None
+    from caption_assets.intake.scenes import SceneFinder
+
+    return SceneFinder(settings, notify)
 
 
 def own_folders(dataset: Dataset, settings: Settings) -> list[str]:

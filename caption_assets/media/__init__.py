@@ -1,1 +1,1 @@
-"""What a row shows: `loader` fetches and hashes it, and `image` prepares it for a model."""
+"""What a row shows: `loader` fetches and hashes it, and `image` or `video` prepares it."""

@@ -5,19 +5,25 @@ import dataclasses
 import hashlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from msgspec.structs import replace
 
 from caption_assets.container import usable_memory
+from caption_assets.digests import digest
 from caption_assets.errors import RowError
 from caption_assets.host import usable_cores
 from caption_assets.logins import without_logins
+from caption_assets.media import video
+from caption_assets.media.clips import ClipFetcher, LocalClip, stoppable, url_of
 from caption_assets.media.image import Prepared, prepare, prepare_if_quick
 from caption_assets.media.image.flags import ILLEGIBLE, TILED
 from caption_assets.media.info import PictureInfo
 from caption_assets.settings.dataset import Settings
-from caption_assets.sources.base import FileRef, Link, Picture
+from caption_assets.settings.pictures import PictureSettings
+from caption_assets.sources.base import Clip, FileRef, Link, Picture
+from caption_assets.sources.clips.files import Spool
 
 if TYPE_CHECKING:
     from caption_assets.sources.web import Downloader
@@ -28,6 +34,9 @@ _MEMORY_FOR_A_DECODER = 1 << 30
 """A PNG of 60 megapixels takes about half of this."""
 _HASH_INLINE = 256 << 10
 """Below this many bytes, handing the work to a thread costs more than doing it."""
+_CLIP_WEIGHT = 8 << 20
+"""What a clip counts as until it is sampled. It is on disk, but few should wait for a decoder."""
+_POSTER = PictureSettings(max_pixels=1920 * 1080, min_side=1)
 
 
 class MediaChanged(Exception):
@@ -54,6 +63,7 @@ class MediaLoader:
         self._notify = notify
         self._known_good = known_good
         self._downloader: Downloader | None = None
+        self._clips = ClipFetcher(self._reading, self._download)
 
     async def __aenter__(self) -> Self:
         return self
@@ -61,7 +71,7 @@ class MediaLoader:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def fetch(self, picture: Picture) -> tuple[bytes, PictureInfo]:
+    async def fetch(self, picture: bytes | FileRef | Link) -> tuple[bytes, PictureInfo]:
         """The source's own bytes, and their hash."""
         loop = asyncio.get_running_loop()
         if isinstance(picture, FileRef):
@@ -73,14 +83,17 @@ class MediaLoader:
             return _hashed(data, url)
         return await loop.run_in_executor(self._reading, _hashed, data, url)
 
-    async def _download(self, url: str) -> bytes:
+    async def fetch_clip(self, clip: Clip) -> tuple[LocalClip, PictureInfo]:
+        return await self._clips.fetch(clip)
+
+    async def _download(self, url: str, into: Spool | None = None) -> bytes:
         if self._downloader is None:
             from caption_assets.sources import web
 
             self._downloader = web.Downloader(
                 self._settings.download, self._notify, self._known_good()
             )
-        return await self._downloader.fetch(url)
+        return await self._downloader.fetch(url, into)
 
     async def prepare(self, data: bytes, among: int = 1) -> Prepared:
         """`among` is the number of pictures in the row, which share the tiles of one request."""
@@ -96,7 +109,32 @@ class MediaLoader:
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._decoding, prepare, data, settings)
 
+    async def frames(self, clip: LocalClip, *, poster: bool = False) -> list[Prepared]:
+        """What a model is shown of a clip. A `poster` is only the middle frame of that."""
+        from caption_assets.media.video.decoders import sample
+
+        frames, pictures = self._settings.video, self._settings.pictures
+        if poster:
+            one = {"min_frames": 1, "max_frames": 1, "max_pixels": _POSTER.max_pixels}
+            frames, pictures = frames.model_copy(update=one), _POSTER
+        return await stoppable(
+            self._decoding, lambda stop: clip.run(sample, clip.span, frames, pictures, stop)
+        )
+
+    async def scenes(self, clip: LocalClip) -> list[video.Span]:
+        from caption_assets.media.video.decoders import scenes
+
+        source = self._settings.source
+        return await stoppable(self._decoding, lambda stop: clip.run(scenes, source, stop))
+
+    @cached_property
+    def frames_fingerprint(self) -> str:
+        """Covers all that decides which frames a clip gives, and how they look."""
+        sections = (self._settings.video, self._settings.pictures)
+        return digest(video.PREPARATION, *(s.model_dump(exclude_defaults=True) for s in sections))
+
     async def close(self) -> None:
+        await self._clips.close()
         for pool in (self._reading, self._decoding):
             pool.shutdown(wait=False, cancel_futures=True)
         if self._downloader:
@@ -104,7 +142,10 @@ class MediaLoader:
 
 
 class RowMedia:
-    """One row's pictures. Each is fetched at most once, and only when something needs it."""
+    """One row's pictures. Each is fetched at most once, and only when something needs it.
+
+    A clip has one `info`, and presents itself to the steps as its frames.
+    """
 
     def __init__(
         self,
@@ -121,16 +162,22 @@ class RowMedia:
         self.info: tuple[PictureInfo, ...] = ()
         """Empty until they are fetched, or taken to be what their URLs served before."""
         self.urls = [without_logins(p.url) for p in pictures if isinstance(p, Link)]
-        self.all_on_the_web = bool(self.urls) and len(self.urls) == len(pictures)
         self._unfetched: Sequence[Picture] | None = pictures
         self._listed = [p.sha256 if isinstance(p, Link) else None for p in pictures]
+        self._clip: LocalClip | None = None
+        self.is_clip = False
+        if pictures and isinstance(clip := pictures[0], Clip):
+            self.is_clip, self.urls = True, list(filter(None, [url_of(clip)]))
+            if isinstance(clip.file, Link) and clip.file.sha256:
+                self._listed = [video.clip_hash(clip.file.sha256, clip.span)]
+        self.all_on_the_web = bool(self.urls) and len(self.urls) == len(pictures)
         self._loader = loader
         self._keep_originals = keep_originals
         self._on_held = on_held
         self._originals: list[bytes] = []
         self._prepared: list[Prepared] = []
         self._held = (0, 0, 0)
-        self._hold(sum(map(_size, pictures)), downloads=int(bool(self.urls)))
+        self._hold(sum(map(_size, pictures)), downloads=int(bool(self.urls) and not self.is_clip))
 
     def agrees_with_list(self, pictures: Sequence[PictureInfo]) -> bool:
         """Whether these have the hashes that the list gives for its URLs, where it gives any."""
@@ -141,15 +188,23 @@ class RowMedia:
         """Take the row to show these, until something needs its bytes."""
         self.info = pictures
 
-    async def originals(self) -> list[bytes]:
+    async def fetch(self) -> None:
+        """Read and hash the pictures, unless that is done. Nothing is decoded."""
         if self._unfetched is None:
-            return self._originals
-        fetched = [await self._loader.fetch(picture) for picture in self._unfetched]
+            return
+        files, infos = [], []
+        for picture in self._unfetched:
+            if isinstance(picture, Clip):
+                self._clip, info = await self._loader.fetch_clip(picture)
+            else:
+                data, info = await self._loader.fetch(picture)
+                files.append(data)
+            infos.append(info)
         assumed = [picture.sha256 for picture in self.info]
-        self._originals, self._unfetched = [data for data, _ in fetched], None
-        self._hold(sum(map(len, self._originals)))
-        if assumed != [info.sha256 for _, info in fetched]:
-            self.info = tuple(info for _, info in fetched)
+        self._originals, self._unfetched = files, None
+        self._hold(_CLIP_WEIGHT if self.is_clip else sum(map(len, files)))
+        if assumed != [info.sha256 for info in infos]:
+            self.info = tuple(infos)
             if not self.agrees_with_list(self.info):
                 raise RowError(
                     "sha256_mismatch",
@@ -158,11 +213,37 @@ class RowMedia:
                 )
             if assumed:
                 raise MediaChanged
+
+    async def originals(self) -> list[bytes]:
+        """The source's own bytes of each picture. A clip gives its frames, as JPEGs."""
+        if self.is_clip:
+            return [frame.data for frame in await self.whole()]
+        await self.fetch()
         return self._originals
 
+    async def at_hand(self) -> list[Picture]:
+        """The row's pictures in a form that needs the source no more, to use them again."""
+        await self.fetch()
+        return [self._clip.as_source()] if self._clip else [*self._originals]
+
+    async def stills(self) -> list[Prepared]:
+        """One picture for each `info`: a clip gives its middle frame."""
+        await self.fetch()
+        return await (self._loader.frames(self._clip, poster=True) if self._clip else self.whole())
+
+    @property
+    def frames_fingerprint(self) -> str:
+        return self._loader.frames_fingerprint
+
     async def whole(self) -> list[Prepared]:
-        """One for each of the row's pictures."""
-        if not self._prepared:
+        """One for each of the row's pictures, or each of its clip's frames."""
+        if self.is_clip and not self._prepared:
+            await self.fetch()
+            assert self._clip
+            self._prepared = await self._loader.frames(self._clip)
+            self.describe(self._prepared[:1])
+            self._hold(0, prepared=sum(len(frame.data) for frame in self._prepared))
+        elif not self._prepared:
             files = await self.originals()
             self._prepared = [await self._loader.prepare(data, len(files)) for data in files]
             self.describe(self._prepared)
@@ -205,7 +286,7 @@ class RowMedia:
         )
 
     def release(self) -> None:
-        self._originals = []
+        self._originals, self._clip = [], None
         self._hold(0)
 
     def _hold(self, size: int, downloads: int = 0, prepared: int = 0) -> None:
@@ -216,6 +297,8 @@ class RowMedia:
 def _size(picture: Picture) -> int:
     if isinstance(picture, Link):
         return 0
+    if isinstance(picture, Clip):
+        return _CLIP_WEIGHT
     return picture.size if isinstance(picture, FileRef) else len(picture)
 
 

@@ -9,6 +9,7 @@ from caption_assets.media.image import PREPARATION
 from caption_assets.pipeline.look_ups import LookUps
 from caption_assets.pipeline.model_pins import ModelPins
 from caption_assets.steps.base import Stage, StepInput
+from caption_assets.steps.clips import with_frames
 from caption_assets.store.key_index import KeyIndex
 from caption_assets.store.keys import output_key
 from caption_assets.store.lenders import Lender
@@ -53,6 +54,7 @@ class Borrower:
                 theirs = call
                 if twin.fingerprint != stage.fingerprint:
                     theirs = list(twin.calls(row))[call.position].sampled(call.sample)
+                    theirs = with_frames(twin, theirs, row)
                 key = output_key(content, theirs.fingerprint, call.prompt)
                 if lender.index.may_hold(key):
                     if lender.index not in self._look_ups:
@@ -62,7 +64,7 @@ class Borrower:
                         yield lender, cached
 
     async def _is_prepared_alike(self, lender: Lender, stage: Stage, row: StepInput) -> bool:
-        if lender.preparation == PREPARATION or stage.settings.text_only:
+        if lender.preparation == PREPARATION or stage.settings.text_only or row.media.is_clip:
             return True
         from caption_assets.media.image.versions import is_prepared_alike
 

@@ -63,7 +63,7 @@ class EditKeeper:
         if earlier not in state.captions or content in state.captions or content in state.withdrawn:
             return
         assert earlier
-        pictures = await work.media.whole()
+        pictures = await work.media.stills()
         is_same_file = chunk.shard.kind == LOOSE and place in state.addresses
         if await asyncio.to_thread(self._is_a_version, earlier, content, pictures, is_same_file):
             latest = await asyncio.to_thread(self._edits.in_force)

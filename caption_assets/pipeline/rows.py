@@ -26,6 +26,7 @@ from caption_assets.pipeline.records import RowWork
 from caption_assets.pipeline.stage_engines import NotLoaded
 from caption_assets.sources.base import Row
 from caption_assets.steps.base import NULL, Stage, StepInput
+from caption_assets.steps.clips import with_frames
 from caption_assets.store.chunks import Chunk
 from caption_assets.store.keys import StoredRow, link_key, output_key
 from caption_assets.store.records import AWAITS_REDO, Output, Record, content_hash
@@ -105,7 +106,7 @@ class RowPipeline:
             # If the download fails, this is still what the row's edit and captions describe.
             work.media.assume(seen)
         else:
-            await work.media.originals()
+            await work.media.fetch()
         try:
             return await self._walk(work, ask)
         except MediaChanged:
@@ -156,7 +157,7 @@ class RowPipeline:
         return condition is None or await condition.holds(row.key, row.values())
 
     async def _text(self, work: RowWork, stage: Stage, call: Call, row: StepInput) -> str | None:
-        content = content_hash(work.media.info)
+        content, call = content_hash(work.media.info), with_frames(stage, call, row)
         marks = call.fingerprint, _failure_mark(stage, call)
         key, failure_key = (output_key(content, mark, call.prompt) for mark in marks)
         detail = "The same picture and prompt broke this rule before."

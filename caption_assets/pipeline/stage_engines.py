@@ -64,6 +64,7 @@ class StageEngines:
         for match in self._scorers_first:
             match.shares_with_vllm = True
         self.meter = meter
+        has_clips = revision.manifest.listing.media != "images"
         self._pins = ModelPins(revision, notify)
         self._engines: dict[Hashable, Engine] = {}
         self._by_stage: dict[str, Engine] = {}
@@ -81,6 +82,7 @@ class StageEngines:
                     meter_for=functools.partial(MeteredServer, meter),
                     commit=self._pins.commit(stage) if from_hub else None,
                     max_pixels=revision.settings.pictures.max_pixels,
+                    video=revision.settings.video if has_clips else None,
                     recipe=[each.settings for each in revision.recipe.chat_stages],
                 )
             self._by_stage[stage.name] = self._engines[identity]

@@ -12,6 +12,7 @@ from caption_assets.settings.pictures import PictureSettings
 from caption_assets.settings.skipping import SkipReason, SkipThresholds
 from caption_assets.settings.source import SourceSettings
 from caption_assets.settings.stages import Identifier, StageOptions, StageSettings
+from caption_assets.settings.video import VideoSettings
 
 
 class WatchSettings(Section):
@@ -43,6 +44,7 @@ class Settings(StageOptions):
     subject: str | None = Field(default=None, pattern=r"\S")
     """What `{column:subject}` stands for. By default, the name of each picture's folder."""
     pictures: PictureSettings = PictureSettings()
+    video: VideoSettings = VideoSettings()
     placeholders: OneOrMore[Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]] = []
     """SHA-256 hashes of pictures to fail rather than caption, such as "image unavailable"."""
     engine: EngineSettings = EngineSettings()

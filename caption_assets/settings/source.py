@@ -1,11 +1,13 @@
 """The `source:` section."""
 
 import codecs
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from caption_assets.settings.base import OneOrMore, Section
+
+Media = Literal["images", "video", "all"]
 
 _HEADER_WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0, "none": 0}
 
@@ -33,6 +35,8 @@ class SourceSettings(Section):
     """Where the pictures are. Whatever is left unset is found from the files."""
 
     location: str
+    media: Media | None = None
+    """Which files are rows. A new dataset reads pictures if there are any, and otherwise video."""
     image_columns: OneOrMore[str] = []
     """Columns, tar member suffixes or paired folders. Several go to the model in one request."""
     url_columns: OneOrMore[str] = []
@@ -51,3 +55,21 @@ class SourceSettings(Section):
     subset: str | None = None
     split: str | None = None
     revision: str | None = None
+    spans: bool = True
+    """Whether a table's `start` and `end` columns make a row a part of its video."""
+    scenes: bool = False
+    """Whether to split each video at its cuts, into rows that are spans."""
+    shortest_scene: float = Field(default=1, ge=0.01)
+    longest_scene: float = Field(default=30, ge=0.1)
+    """Both are in seconds."""
+    scene_threshold: float = Field(default=10, gt=0, le=100)
+    """How much a frame must differ from the last to be a cut, in percent. Lower finds more."""
+
+    @model_validator(mode="after")
+    def _scenes_can_be_divided(self) -> Self:
+        if self.longest_scene < 2 * self.shortest_scene:
+            raise ValueError(
+                "longest_scene must be at least twice shortest_scene, so that a scene which is "
+                "too long can be divided"
+            )
+        return self

@@ -8,6 +8,7 @@ from caption_assets.sources.base import Blobs, Listing, Shard, ShardReader
 from caption_assets.sources.locations import default_name, normalise_location
 
 if TYPE_CHECKING:
+    from caption_assets.sources.clips.scenes import FindScenes
     from caption_assets.sources.contents import Evidence
     from caption_assets.sources.downloads import Downloads
 
@@ -31,17 +32,27 @@ def list_source(
     settle_seconds: float = 0,
     evidence: "Evidence | None" = None,
     rescan_command: str = "caption-assets add --rescan",
+    find_scenes: "FindScenes | None" = None,
 ) -> Listing:
     """The source as it is now. Files that `previous` holds unchanged are not read again.
 
     `ignore` names folders never to enter. With `settle_seconds`, a file that was modified more
     recently than that, or that cannot be read, stays as `previous` had it. With `evidence`, local
-    files are compared with `previous` by content, and not only by size and time.
+    files are compared with `previous` by content, and not only by size and time. `find_scenes`
+    is needed where the settings ask for scenes.
     """
     from caption_assets.sources import listing
 
     return listing.list_source(
-        settings, blobs, previous, notify, ignore, settle_seconds, evidence, rescan_command
+        settings,
+        blobs,
+        previous,
+        notify,
+        ignore,
+        settle_seconds,
+        evidence,
+        rescan_command,
+        find_scenes,
     )
 
 

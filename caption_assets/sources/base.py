@@ -1,12 +1,18 @@
 """What every kind of source gives: shards when it is listed, and rows when a shard is read."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, BinaryIO, Protocol
 
 import msgspec
 
-from caption_assets.errors import RowError
+from caption_assets.errors import RowError, SourceError
+from caption_assets.media.video import Span
+from caption_assets.settings.source import Media
+
+
+class NoPictures(SourceError):
+    """The source lacks the media that were looked for, and may hold the other kind."""
 
 
 class Shard(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -27,6 +33,12 @@ class Shard(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     details: dict[str, Any] = {}
     """The reader's own small facts, as JSON values."""
 
+    @property
+    def media(self) -> Media:
+        """Which files it was listed for."""
+        media: Media = self.details.get("media", "images")
+        return media
+
 
 class Listing(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One revision of a source. Listing an unchanged source gives an equal value."""
@@ -44,6 +56,15 @@ class Listing(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     gain rows or columns from the kinds of file that it left out."""
     has_csv_metadata: bool = False
     """Whether pictures are described by a CSV or TSV, which holds even its numbers as text."""
+
+    @property
+    def media(self) -> Media:
+        return self.shards[0].media if self.shards else "images"
+
+    @property
+    def has_spans(self) -> bool:
+        """Whether any row may be a part of a video."""
+        return any(shard.details.get("spans") for shard in self.shards)
 
 
 class Blobs(Protocol):
@@ -75,7 +96,28 @@ class Link:
     """What the list says that its bytes hash to."""
 
 
-Picture = bytes | FileRef | Link
+@dataclass(frozen=True, slots=True, eq=False)
+class ClipFile:
+    """A video's bytes, wherever they are. Both functions block, and raise as `FileRef.load` does,
+    once `clips.files.as_row_errors` is around them."""
+
+    pieces: Callable[[], Iterator[bytes]]
+    """One pass over it."""
+    open: Callable[[], BinaryIO] | None = None
+    """Gives a seekable file. None unless it lies on this machine, and is not compressed."""
+    name: Hashable = None
+    """Equal for all the rows that are spans of it, so that it is fetched once."""
+
+
+@dataclass(frozen=True, slots=True)
+class Clip:
+    """A video, or a span of one. It is the only picture of its row."""
+
+    file: ClipFile | Link
+    span: Span | None = None
+
+
+Picture = bytes | FileRef | Link | Clip
 
 
 @dataclass(slots=True)
@@ -95,6 +137,12 @@ class Row:
     """Set when the row cannot be captioned, such as when its picture cell is empty."""
     zip_name: str = ""
     """The zip that holds it, without `.zip`. That is the folder of a picture at the zip's top."""
+
+    def set_pictures(self, pictures: list[Picture]) -> None:
+        if len(pictures) > 1 and any(isinstance(picture, Clip) for picture in pictures):
+            self.problem = RowError("several_clips", "a video must be its row's only picture")
+        else:
+            self.pictures = pictures
 
 
 class ShardReader(Protocol):

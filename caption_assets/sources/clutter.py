@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from caption_assets.media.image.signatures import RAW_SUFFIXES
+from caption_assets.settings.source import Media
 from caption_assets.sources import names
 
 # "trash" and "recycled" are not here, because datasets have classes by those names.
@@ -32,6 +33,10 @@ def is_in_trainer_folder(path: str, columns: Collection[str]) -> bool:
 
 def is_raw(path: str) -> bool:
     return names.suffix(path) in RAW_SUFFIXES
+
+
+def can_be_row(path: str, media: Media | None) -> bool:
+    return names.is_row(path, media) or (media != "video" and is_raw(path))
 
 
 def is_companion(path: str) -> bool:

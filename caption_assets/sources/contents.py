@@ -17,9 +17,11 @@ from msgspec.structs import replace
 
 from caption_assets.digests import digest
 from caption_assets.errors import SourceError
+from caption_assets.media.video import clip_hash
 from caption_assets.settings.source import SourceSettings
 from caption_assets.sources import named_files
 from caption_assets.sources.base import Blobs, Listing, Shard
+from caption_assets.sources.clips.files import pieces_of
 from caption_assets.sources.discovery import Found
 from caption_assets.sources.folders import batches
 from caption_assets.sources.formats import Context, SourceFile
@@ -213,7 +215,13 @@ class ContentCheck:
         if len(rows) >= 1000:
             self._settling.notify(f"Checking {len(rows):,} pictures of {shard.path} by content.")
         with ThreadPoolExecutor(_THREADS) as pool:
-            hashes = dict(zip(rows, pool.map(self._sha256s, map(doubted.get, rows)), strict=True))
+            # The spans of one video share its file, which is hashed once.
+            distinct = list(dict.fromkeys(tuple(doubted[row]) for row in rows))
+            of_files = dict(zip(distinct, pool.map(self._sha256s, distinct), strict=True))
+        hashes = {
+            row: tuple(clip_hash(one, entries[row].part) for one in of_files[tuple(doubted[row])])
+            for row in rows
+        }
         retimed = False
         for row, files in doubted.items():
             if hashes.get(row):
@@ -239,12 +247,18 @@ class ContentCheck:
         ]
         return files if len(files) == len(entry.pictures) else []
 
-    def _sha256s(self, files: list[SourceFile] | None) -> tuple[str, ...]:
+    def _sha256s(self, files: tuple[SourceFile, ...]) -> tuple[str, ...]:
         """Empty if one of them cannot be read."""
         try:
-            return tuple(hashlib.sha256(self._tree.read(file)).hexdigest() for file in files or ())
+            return tuple(map(self._sha256, files))
         except SourceError:
             return ()
+
+    def _sha256(self, file: SourceFile) -> str:
+        content = hashlib.sha256()
+        for piece in pieces_of(self._tree.open(file)):
+            content.update(piece)
+        return content.hexdigest()
 
     def _hash(self, file: SourceFile, whole: bool) -> str:
         whole = whole or file.size <= _SAMPLE_BLOCKS * _SAMPLE_BLOCK_BYTES

@@ -88,7 +88,7 @@ def without_sidecars(files: list[SourceFile]) -> list[SourceFile]:
     texts = {file.path for file in files if file.path.lower().endswith(names.SIDECAR_SUFFIXES)}
     if not texts:
         return files
-    pictures = [f.path for f in files if names.is_picture(f.path) or clutter.is_raw(f.path)]
+    pictures = [f.path for f in files if names.is_row(f.path, "all") or clutter.is_raw(f.path)]
     owners = {*pictures, *map(names.stem, pictures)}
     return [f for f in files if f.path not in texts or names.stem(f.path) not in owners]
 
@@ -133,7 +133,7 @@ def _one_file(tree: FileTree, file: SourceFile) -> Found:
         if names.suffix(file.path) == ".zip" and not is_web(tree.root):
             paths = [posixpath.join(posixpath.dirname(file.path), n) for n in names.METADATA]
             found.metadata = list(filter(None, map(tree.stat, paths)))
-        elif tree.local and names.is_picture(file.path):
+        elif tree.local and names.is_row(file.path, "all"):
             stems, suffixes = (file.path, names.stem(file.path)), (*names.SIDECAR_SUFFIXES, ".json")
             paths = [stem + suffix for stem in stems for suffix in suffixes]
             found.nearby = list(filter(None, map(tree.stat, paths)))

@@ -9,7 +9,7 @@ from typing import IO, BinaryIO
 
 from caption_assets.host import cache_folder
 from caption_assets.sources import names
-from caption_assets.sources.base import FileRef
+from caption_assets.sources.base import ClipFile, FileRef
 from caption_assets.sources.formats import SourceFile, Tree
 from caption_assets.sources.trees.base import FileTree, Walk, expect, range_file
 
@@ -62,12 +62,13 @@ class Downloads:
 
 
 class _Copy:
-    """A tree of one file, which is on this machine's disk. It has one reader at a time."""
+    """A tree of one file, which is on this machine's disk. Several threads may read it."""
 
     local = True
 
     def __init__(self, tree: FileTree, file: SourceFile) -> None:
         self._tree, self._open = tree, ExitStack()
+        self._reading = threading.Lock()
         folder = cache_folder()
         if file.size > min(MOST_COPIED_BYTES, shutil.disk_usage(folder).free // 8):
             raise OSError(f"There is no room for a copy of {file.path}.")
@@ -83,9 +84,13 @@ class _Copy:
     def picture(self, table: SourceFile, reference: str) -> FileRef:
         return self._tree.picture(table, reference)
 
+    def clip(self, table: SourceFile, reference: str) -> ClipFile:
+        return self._tree.clip(table, reference)
+
     def _read(self, start: int, size: int) -> bytes:
-        self._data.seek(start)
-        return self._data.read(size)
+        with self._reading:
+            self._data.seek(start)
+            return self._data.read(size)
 
     def __del__(self) -> None:
         with suppress(OSError):

@@ -26,7 +26,7 @@ class FileShards:
     ) -> None:
         self._context, self._previous, self._settling = context, previous, settling
         self._earlier = {s.path: s for s in previous.shards if "file" in s.details}
-        self._neighbours = zips.Neighbours(found, context.settings.encoding)
+        self._neighbours = zips.Neighbours(found, context.settings)
         self._neighbours_settled = not any(map(settling.is_fresh, self._neighbours.files))
         self.empty: list[Shard] = []
         """The files that turned out to have no rows."""
@@ -70,7 +70,7 @@ class FileShards:
         shard = self._earlier.get(file.path)
         if shard is None or file_of(shard) != file:
             return True
-        follows_neighbours = shard.kind == zips.ZIP.kind and self._neighbours_settled
+        follows_neighbours = "neighbours" in shard.details and self._neighbours_settled
         return follows_neighbours and shard.details["neighbours"] != self._neighbours.version
 
     def _look(self, file: SourceFile, place: int) -> tuple[Shard, Survey]:
@@ -78,11 +78,13 @@ class FileShards:
         assert format
         if format is zips.ZIP:
             return self._look_in_zip(file)
-        if format is tars.TAR and not context.tree.local and place >= _REMOTE_TARS_SAMPLED:
+        count = context.settings.scenes and context.settings.media in ("video", "all")
+        is_far = not (context.tree.local or count)
+        if format is tars.TAR and is_far and place >= _REMOTE_TARS_SAMPLED:
             # Their rows cannot be counted cheaply, and the first few have shown the columns.
             survey = Survey(None, tuple(context.settings.image_columns), ())
         else:
-            survey = format.survey(context, file, False)
+            survey = format.survey(context, file, count)
         return make_shard(format, file, survey, context.settings), survey
 
     def _look_in_zip(self, file: SourceFile) -> tuple[Shard, Survey]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, BinaryIO, Protocol
 
 from caption_assets.settings.source import SourceSettings
-from caption_assets.sources.base import Blobs, FileRef, Shard, ShardReader
+from caption_assets.sources.base import Blobs, ClipFile, FileRef, Shard, ShardReader
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +44,9 @@ class Tree(Protocol):
         Loading it raises RowError if it is absent, or lies outside both the table's own folder
         and the user's `picture_root`.
         """
+
+    def clip(self, table: SourceFile, reference: str) -> ClipFile:
+        """The same for a video."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from enum import IntEnum, auto
 
 from caption_assets.errors import SourceError
-from caption_assets.settings.source import SourceSettings
+from caption_assets.settings.source import Media, SourceSettings
 from caption_assets.sources import clutter, names, zips
 from caption_assets.sources.discovery import Found, without_sidecars
 from caption_assets.sources.formats import ShardFormat, SourceFile
@@ -48,9 +48,9 @@ def format_of(path: str) -> ShardFormat | None:
     return next((format for format in FORMATS if lower.endswith(format.suffixes)), None)
 
 
-def is_data(path: str) -> bool:
+def is_data(path: str, media: Media | None = "all") -> bool:
     """JSON files and workbooks do not count, since they more often describe a dataset."""
-    return names.is_picture(path) or _rank(path) not in (None, Rank.JSON, Rank.WORKBOOK)
+    return names.is_row(path, media) or _rank(path) not in (None, Rank.JSON, Rank.WORKBOOK)
 
 
 def holds_rows(path: str) -> bool:
@@ -87,7 +87,7 @@ def shard_files(
     """
     if len(files) == 1 and not found.whole and format_of(files[0].path):
         return files
-    pictures = [f for f in files if names.is_picture(f.path) or clutter.is_raw(f.path)]
+    pictures = [f for f in files if clutter.can_be_row(f.path, settings.media)]
     ranks = {file: _rank(file.path) for file in _less_caches(without_sidecars(files))}
     ranked = {file: rank for file, rank in ranks.items() if rank is not None}
     before = [rank for file, rank in ranked.items() if file.path in known]
@@ -120,7 +120,7 @@ def _zips_win(
         return False
     for file in sorted(files, key=lambda file: -file.size)[:_ZIPS_SAMPLED]:
         try:
-            if zips.holds_pictures(found.tree, file, settings.image_columns):
+            if zips.holds_pictures(found.tree, file, settings):
                 return True
         except SourceError:
             if file.size > sum(picture.size for picture in pictures):

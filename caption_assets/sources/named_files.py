@@ -10,7 +10,9 @@ from contextlib import closing
 from typing import BinaryIO
 
 from caption_assets.errors import RowError
-from caption_assets.sources.base import FileRef, Row, Shard
+from caption_assets.media.video import clip_hash
+from caption_assets.sources.base import Clip, ClipFile, FileRef, Picture, Row, Shard
+from caption_assets.sources.clips.files import sha256_of
 from caption_assets.sources.formats import Context, SourceFile, Tree
 from caption_assets.sources.shards import open_file_shard
 from caption_assets.sources.trees.base import system_path
@@ -26,7 +28,7 @@ def read_references(context: Context, shard: Shard) -> bytes:
     """The files that each row names, packed for `stamps_by_row`. It opens only the table."""
     naming = Context(_ReferenceTree(context.tree), context.settings, context.blobs)
     rows = {
-        row.index: [p.load().decode() for p in row.pictures if isinstance(p, FileRef)]
+        row.index: [_reference(file) for file in map(_named_file, row.pictures) if file]
         for row in _rows(naming, shard, range(shard.rows or 0))
     }
     return zlib.compress(json.dumps([row for row in rows.items() if row[1]]).encode(), 1)
@@ -48,14 +50,34 @@ def hashes_by_row(
     context: Context, shard: Shard, rows: Sequence[int]
 ) -> Iterator[tuple[int, tuple[str, ...]]]:
     """The SHA-256s of each row's files. A row whose files cannot be read is left out."""
+    videos: dict[object, str] = {}
+
+    def sha256(picture: Picture, file: FileRef | ClipFile) -> str:
+        if isinstance(file, FileRef):
+            return hashlib.sha256(file.load()).hexdigest()
+        if file.name not in videos:
+            videos[file.name] = sha256_of(file)
+        return clip_hash(videos[file.name], picture.span if isinstance(picture, Clip) else None)
+
     for row in _rows(context, shard, rows):
-        files = [picture for picture in row.pictures if isinstance(picture, FileRef)]
+        files = list(filter(None, map(_named_file, row.pictures)))
         try:
-            hashes = tuple(hashlib.sha256(file.load()).hexdigest() for file in files)
+            hashes = tuple(map(sha256, row.pictures, files))
         except RowError:
             continue
         if len(files) == len(row.pictures):
             yield row.index, hashes
+
+
+def _named_file(picture: Picture) -> FileRef | ClipFile | None:
+    """None for a URL, or for bytes that the table holds itself."""
+    file = picture.file if isinstance(picture, Clip) else picture
+    is_named = isinstance(file, ClipFile) and file.name is not None
+    return file if isinstance(file, FileRef | ClipFile) and (is_named or file is picture) else None
+
+
+def _reference(file: FileRef | ClipFile) -> str:
+    return file.load().decode() if isinstance(file, FileRef) else str(file.name)
 
 
 def _rows(context: Context, shard: Shard, rows: Sequence[int]) -> Iterator[Row]:
@@ -77,6 +99,9 @@ class _ReferenceTree:
 
     def picture(self, table: SourceFile, reference: str) -> FileRef:
         return FileRef(reference.encode, 0)
+
+    def clip(self, table: SourceFile, reference: str) -> ClipFile:
+        return ClipFile(lambda: iter(()), name=reference)
 
 
 def _stamp(folder: str, reference: str) -> str:

@@ -3,6 +3,8 @@
 import re
 
 from caption_assets.media.image import PICTURE_SUFFIXES
+from caption_assets.media.video import VIDEO_SUFFIXES
+from caption_assets.settings.source import Media
 
 SIDECAR_SUFFIXES = (".txt", ".caption")
 METADATA = frozenset(f"metadata.{kind}" for kind in ("jsonl", "csv", "tsv", "parquet"))
@@ -28,6 +30,22 @@ def stem(path: str) -> str:
 
 def is_picture(path: str) -> bool:
     return suffix(path) in PICTURE_SUFFIXES
+
+
+def is_video(path: str) -> bool:
+    return suffix(path) in VIDEO_SUFFIXES
+
+
+def is_row(path: str, media: Media | None) -> bool:
+    """Whether a file of this name can be a row of a source that is read for these media."""
+    if media == "video":
+        return is_video(path) or suffix(path) == ".gif"
+    return is_picture(path) or (media == "all" and is_video(path))
+
+
+def is_clip(path: str, media: Media | None) -> bool:
+    """Whether a file that is a row is a clip. Among pictures, a GIF stays one."""
+    return media == "video" or (media == "all" and is_video(path))
 
 
 def is_mask(path: str) -> bool:

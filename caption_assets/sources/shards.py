@@ -1,14 +1,17 @@
 """Counts and opens a manifest's shards, by way of the files that they stand for."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from msgspec.structs import replace
 
 from caption_assets.digests import digest
 from caption_assets.errors import SourceError
 from caption_assets.settings.source import SourceSettings
-from caption_assets.sources import folders
+from caption_assets.sources import folders, tars
 from caption_assets.sources.base import Blobs, Listing, Shard, ShardReader
+from caption_assets.sources.clips import scenes
+from caption_assets.sources.clips.spans import span_columns
 from caption_assets.sources.downloads import Downloads
 from caption_assets.sources.formats import Context, ShardFormat, SourceFile, Survey, Tree
 from caption_assets.sources.kinds import FORMATS
@@ -20,14 +23,20 @@ def make_shard(
     format: ShardFormat, file: SourceFile, survey: Survey, settings: SourceSettings
 ) -> Shard:
     raw = file.raw.hex() if file.raw else None
+    for_video: dict[str, Any] = {}
+    if settings.media in ("video", "all"):
+        for_video["media"] = settings.media
+        if settings.spans and format is not tars.TAR and span_columns(survey.columns):
+            for_video["spans"] = True
+    parts = (raw or file.path, file.version, survey.pictures, settings.picture_root)
     return Shard(
-        id=digest(raw or file.path, file.version, survey.pictures, settings.picture_root),
+        id=digest(*parts, *for_video.items()),
         kind=format.kind,
         path=file.path,
         rows=survey.rows,
         removed=survey.removed,
         index=survey.index,
-        details={**survey.details, "file": [file.size, file.version, raw]},
+        details={**survey.details, **for_video, "file": [file.size, file.version, raw]},
     )
 
 
@@ -54,7 +63,7 @@ def count_shard(
 ) -> Shard:
     if shard.rows is not None:
         return shard
-    tree = _tree(settings, listing, downloads)
+    tree, settings = _tree(settings, listing, downloads), as_listed(settings, shard)
     format, file = _format(shard), file_of(shard)
     source: Tree = downloads.copy(tree, file) if downloads else tree
     survey = format.survey(Context(source, settings, blobs), file, True)
@@ -85,7 +94,20 @@ def _tree(settings: SourceSettings, listing: Listing, downloads: Downloads | Non
 
 
 def open_file_shard(context: Context, shard: Shard) -> ShardReader:
+    if shard.kind == scenes.KIND:
+        return scenes.SceneReader(shard, context.blobs, unsplit_opener(context))
+    context = Context(context.tree, as_listed(context.settings, shard), context.blobs)
     return _format(shard).reader(context, file_of(shard), shard)
+
+
+def unsplit_opener(context: Context) -> scenes.OpenUnsplit:
+    tree, settings = context.tree, context.settings
+    return lambda shard, blobs: open_file_shard(Context(tree, settings, blobs), shard)
+
+
+def as_listed(settings: SourceSettings, shard: Shard) -> SourceSettings:
+    """With the media that the shard was listed for, which the user need not have named."""
+    return settings.model_copy(update={"media": shard.media})
 
 
 def _format(shard: Shard) -> ShardFormat:

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from caption_assets.errors import SourceError
-from caption_assets.settings.source import SourceSettings
+from caption_assets.settings.source import Media, SourceSettings
 from caption_assets.sources import names
 from caption_assets.sources.discovery import Found
 from caption_assets.sources.formats import SourceFile
@@ -52,19 +52,19 @@ def choose_split(
     notify: Callable[[str], None],
 ) -> list[SourceFile]:
     """A plain folder is read whole unless a split is asked for. `known` paths were read before."""
-    files = found.files
+    files, media = found.files, settings.media
     saved_dict = any(file.path == "dataset_dict.json" for file in files)
     if not (settings.subset or settings.split or saved_dict or (found.revision and found.whole)):
         return files
     configs = {str(config.config_name): config for config in _card(found)}
     if configs:
         config = configs[_choose_subset(configs, files, settings, known, notify)]
-        splits = _splits_of(config, files)
+        splits = _splits_of(config, files, media)
     else:
         files = _subset_folder(files, settings)
-        splits = _by_top_folder(files) if saved_dict else _by_name(files)
-    if "" in splits and (settings.split or _are_extras(splits[""], files)):
-        left = names.some([file.path for file in splits.pop("") if is_data(file.path)])
+        splits = _by_top_folder(files) if saved_dict else _by_name(files, media)
+    if "" in splits and (settings.split or _are_extras(splits[""], files, media)):
+        left = names.some([file.path for file in splits.pop("") if is_data(file.path, media)])
         notify(f"Not reading {left}: no split holds them.")
     # Data that no split claims shows that the names were never meant as splits.
     if not settings.split and (len(splits) < 2 or "" in splits):
@@ -74,12 +74,12 @@ def choose_split(
     return splits[_pick("split", asked, splits, settings.location)]
 
 
-def _are_extras(unclaimed: list[SourceFile], files: list[SourceFile]) -> bool:
+def _are_extras(unclaimed: list[SourceFile], files: list[SourceFile], media: Media | None) -> bool:
     """Whether the data in no split is only a few pictures, or zips that would not be read."""
-    data = [file.path for file in unclaimed if is_data(file.path)]
+    data = [file.path for file in unclaimed if is_data(file.path, media)]
     if any(outranks_zips(file.path) for file in files):
         data = [path for path in data if names.suffix(path) != ".zip"]
-    return len(data) <= FEW_PICTURES and all(map(names.is_picture, data))
+    return len(data) <= FEW_PICTURES and all(names.is_row(path, media) for path in data)
 
 
 def _card(found: Found) -> list[_CardSubset]:
@@ -116,7 +116,9 @@ def _choose_subset(
         return name
     read = [file for file in files if file.path in known]
     held = {
-        name: [file for group in _splits_of(config, read).values() for file in group]
+        name: [
+            file for group in _splits_of(config, read, settings.media).values() for file in group
+        ]
         for name, config in configs.items()
     }
     return _pick("subset", _read_before(held, known), configs, settings.location)
@@ -129,7 +131,7 @@ def _subset_folder(files: list[SourceFile], settings: SourceSettings) -> list[So
     return folders[_pick("subset", settings.subset, folders, settings.location)]
 
 
-def _splits_of(config: _CardSubset, files: list[SourceFile]) -> Choices:
+def _splits_of(config: _CardSubset, files: list[SourceFile], media: Media | None) -> Choices:
     def matching(texts: str | list[str]) -> list[SourceFile]:
         texts = [texts] if isinstance(texts, str) else texts
         paths = (f"{config.data_dir}/{text}".split("/") for text in texts)
@@ -140,7 +142,7 @@ def _splits_of(config: _CardSubset, files: list[SourceFile]) -> Choices:
     if named := [item for item in listed if isinstance(item, _SplitFiles)]:
         return {item.split: matching(item.path) for item in named}
     own = matching([item for item in listed if isinstance(item, str)])
-    return _by_name(own) if config.data_files == "**" else {"train": own}
+    return _by_name(own, media) if config.data_files == "**" else {"train": own}
 
 
 def _by_top_folder(files: list[SourceFile]) -> Choices:
@@ -151,18 +153,18 @@ def _by_top_folder(files: list[SourceFile]) -> Choices:
     return dict(folders)
 
 
-def _by_name(files: list[SourceFile]) -> Choices:
+def _by_name(files: list[SourceFile], media: Media | None) -> Choices:
     """Files in no split go under the empty name. With no splits at all, everything is `train`."""
     splits = defaultdict(list)
     for file in files:
         splits[_split_in(file.path)].append(file)
-    held = {name: own for name, own in splits.items() if any(is_data(f.path) for f in own)}
+    held = {name: own for name, own in splits.items() if any(is_data(f.path, media) for f in own)}
     return {"train": files} if set(held) <= {""} else held
 
 
 def _split_in(path: str) -> str:
     # The name of a picture or its sidecar, such as test_1.jpg, says nothing about splits.
-    own_name = names.is_picture(path) or names.suffix(path) in names.SIDECAR_SUFFIXES
+    own_name = names.is_row(path, "all") or names.suffix(path) in names.SIDECAR_SUFFIXES
     named = path.rpartition("/")[0] if own_name else path
     if (sharded := _SHARDED.search(named)) and sharded[1] not in ("data", "part", "shard"):
         return sharded[1]

@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from caption_assets.settings.source import Media
 from caption_assets.sources import names
 from caption_assets.sources.base import Shard
 
 _READ_ONLY_OUTSIDE = frozenset({".tar", ".tgz", ".zip", ".parquet", ".arrow"})
 _OTHER_ARCHIVES = frozenset({".7z", ".rar", ".z01", ".001", ".cbr", ".cbz", ".iso", ".dmg"})
 _MOST_EXTENSIONS = 12
+VIDEOS_TOO = " To caption the videos too, pass --media all."
 
 
 def extension(path: str) -> str:
@@ -55,6 +57,18 @@ def describe(paths: Sequence[str], shards: Iterable[Shard], bins: Collection[str
     if bins:
         parts.append(f"everything in {names.some(sorted(bins))}")
     return f"Not read: {'; '.join(parts)}.{remedy(outside, inside)}"
+
+
+def inside_archives(shards: Iterable[Shard]) -> list[str]:
+    """The extensions of the members that are not read."""
+    return [ending for shard in shards for ending in shard.details.get("unread", ())]
+
+
+def other_media(paths: Collection[str], media: Media | None) -> str:
+    """How to take in the pictures or the videos among these, which are not read."""
+    if media == "video" and any(map(names.is_picture, paths)):
+        return " To caption the pictures too, pass --media all."
+    return VIDEOS_TOO if media in (None, "images") and any(map(names.is_video, paths)) else ""
 
 
 def is_paperwork(path: str) -> bool:

@@ -131,7 +131,8 @@ def plan_recipe(settings: Settings, unnamed_model: str | None = None) -> Recipe:
         for s in stages
     ]
     choice = () if chosen is usual else (chosen.name,)
-    id = digest(described, sorted(settings.placeholders), *choice, length=12)
+    frames = filter(None, [settings.video.model_dump(exclude_defaults=True)])
+    id = digest(described, sorted(settings.placeholders), *choice, *frames, length=12)
     return Recipe(id, tuple(stages), chosen, ranker)
 
 

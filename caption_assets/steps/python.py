@@ -49,12 +49,12 @@ class StepRow(Mapping[str, Any]):
 
     @cached_property
     def files(self) -> list[bytes]:
-        """The source's own bytes of each picture. They are fetched on first use."""
+        """The source's own bytes of each picture, fetched on first use. A clip gives its frames."""
         return asyncio.run_coroutine_threadsafe(self._media.originals(), self._loop).result()
 
     @cached_property
     def images(self) -> "list[Image]":
-        """Each picture as a viewer shows it: full size, upright and in RGB."""
+        """Each picture as a viewer shows it: full size, upright and in RGB. Or a clip's frames."""
         from caption_assets.media.image import as_viewed
 
         return list(map(as_viewed, self.files))

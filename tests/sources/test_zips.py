@@ -10,6 +10,7 @@ import fsspec
 import pytest
 
 from caption_assets.errors import SourceError
+from caption_assets.sources.unread import VIDEOS_TOO
 from caption_assets.sources.zips import members, neighbours
 from tests.sources.reading import Source, numbers_of, parquet_of, write, zip_bytes, zip_of
 from tests.support.hub import hub as hub
@@ -54,7 +55,7 @@ def test_a_zip_is_read_as_its_folder_would_be(method):
         {"txt": None},
     ]
     assert set(zipped.listing.columns) == {"who", "score", "txt"}
-    assert zipped.notes == ["Not read: 1 .mp4, 1 .mask, 1 .jpg inside archives."]
+    assert zipped.notes == ["Not read: 1 .mp4, 1 .mask, 1 .jpg inside archives." + VIDEOS_TOO]
 
 
 def test_folders_in_a_zip_are_paired():

@@ -18,6 +18,9 @@ def test_presets_never_change():
         "recaption": "23177b",
         "character": "ced71a",
         "style": "98b65e",
+        "motion": "49c133",
+        "camera": "370523",
+        "events": "0a474b",
     }
 
 

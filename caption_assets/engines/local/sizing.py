@@ -17,6 +17,8 @@ COLUMN_TOKENS = 8192
 _TEXT_STEP = 2048
 """Text is counted in steps of this size, so that similar recipes share a server."""
 _LENGTH_STEP = 8192
+_FRAME_TOKENS = 320
+"""For a frame's time, and for models that spend 256 tokens on a picture however small it is."""
 _USUAL_PIXELS = PictureSettings.model_fields["max_pixels"].default
 _QWEN_NAME = re.compile(r"qwen/qwen(2-vl|2\.5-vl|3-vl|3\.5)-", re.IGNORECASE)
 _QWEN_TYPE = re.compile(r"qwen(2_vl|2_5_vl|3_vl|3_5)(_moe)?")
@@ -33,11 +35,17 @@ class RequestSize:
     """Of each picture."""
     text_tokens: int = 0
     """Of the recipe's own prompts, and of the replies."""
+    frames: int = 0
+    clip_pixels: int = 0
+    """Of all of a clip's frames together. Both are 0 for a dataset with no video."""
 
     def rounded(self) -> "RequestSize":
         """The size that a server is started for, which is never below the usual one."""
         text = max(math.ceil(self.text_tokens / _TEXT_STEP), 1) * _TEXT_STEP
-        return RequestSize(max(self.pictures, 1), max(self.pixels, _USUAL_PIXELS), text)
+        pictures, pixels = max(self.pictures, 1), max(self.pixels, _USUAL_PIXELS)
+        # A server for the usual number of pictures has room for as many frames of any size.
+        clips = (self.frames, self.clip_pixels) if self.frames > pictures else ()
+        return RequestSize(pictures, pixels, text, *clips)
 
 
 def text_tokens(stage: StageSettings) -> int:
@@ -53,7 +61,10 @@ def context_length(model: str, stage: StageSettings, size: RequestSize) -> int |
     """Tokens enough for any request. None where the model's own limit is known to be no more."""
     # Qwen's models spend a token on a square of 28 or 32 pixels. Others go down to 16.
     side = 28 if _own_pixel_limit(model, stage) else 16
-    needed = size.pictures * math.ceil(size.pixels / side**2) + size.text_tokens + COLUMN_TOKENS
+    of_pictures = size.pictures * math.ceil(size.pixels / side**2)
+    frame_pixels = min(size.clip_pixels, size.frames * size.pixels)
+    of_frames = math.ceil(frame_pixels / side**2) + size.frames * _FRAME_TOKENS
+    needed = max(of_pictures, of_frames) + size.text_tokens + COLUMN_TOKENS
     length = math.ceil(needed / _LENGTH_STEP) * _LENGTH_STEP
     config = _local_json(model, stage, "config.json")
     text_config = config.get("text_config")

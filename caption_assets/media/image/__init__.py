@@ -56,6 +56,8 @@ class Prepared:
     flags: tuple[str, ...] = ()
     tiles: tuple[bytes, ...] = ()
     """The parts of a very long picture, to be sent in place of `data`, which is all of it."""
+    seconds: float | None = None
+    """For a frame of a clip: its time from the clip's start."""
 
 
 def prepare(data: bytes, settings: PictureSettings) -> Prepared:
@@ -108,6 +110,10 @@ def _what_it_is(data: bytes) -> str:
         return "an HTML page"
     if b"<svg" in head:
         return "an SVG drawing; convert it to PNG"
+    from caption_assets.media.video import HEAD_BYTES, looks_like_video
+
+    if looks_like_video(data[:HEAD_BYTES]):
+        return "a video; pass --media all or --media video"
     if head.startswith(b"version https://git-lfs"):
         return "a Git LFS pointer; fetch the pictures with `git lfs pull`"
     text = " ".join(data[:12].decode("ascii", "replace").split())

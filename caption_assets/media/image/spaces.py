@@ -50,8 +50,11 @@ def from_gamma(gamma: float) -> Transfer:
     return 1 / gamma if 0.1 <= gamma <= 10 and abs(gamma - 1 / 2.2) > 0.01 else "sRGB"
 
 
-def converted(picture: Image.Image, space: ColourSpace) -> Image.Image:
-    """An RGB picture in sRGB. HDR's highlights are compressed, and colours beyond sRGB clipped."""
+def converted(picture: Image.Image, space: ColourSpace, peak: float | None = None) -> Image.Image:
+    """An RGB picture in sRGB. HDR's highlights are compressed, and colours beyond sRGB clipped.
+
+    `peak` is the light that becomes white, in paper whites. By default it is the picture's own.
+    """
     black, white = (16, 235) if space.narrow else (0, 255)
     levels = ((np.arange(256) - black) / (white - black)).clip(0, 1).astype(np.float32)
     table = _decoded(levels, space.transfer).astype(np.float32)
@@ -67,7 +70,7 @@ def converted(picture: Image.Image, space: ColourSpace) -> Image.Image:
 
     pixels = np.array(picture)
     step = max(picture.size) // 256 + 1
-    peak = float(np.quantile(light_of(pixels[::step, ::step]).max(-1), 0.999))
+    peak = peak or float(np.quantile(light_of(pixels[::step, ::step]).max(-1), 0.999))
     for band in np.array_split(pixels, pixels.size // (3 * _PIXELS_PER_BAND) + 1):
         light = light_of(band)
         if space.is_hdr and peak > 1:

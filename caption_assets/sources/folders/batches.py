@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from caption_assets.digests import digest
+from caption_assets.media.video import Span
+from caption_assets.settings.source import Media
 from caption_assets.sources.base import Blobs, Listing, Shard
 from caption_assets.sources.formats import SourceFile
 
@@ -44,10 +46,19 @@ class ListedRow(msgspec.Struct, array_like=True, frozen=True, gc=False):
     """The reason and the detail, for a row that lacks one of its pictures."""
     json_version: str = ""
     """Stands for the picture's JSON file as it was read, so that it need not be read again."""
+    span: Span | None = None
+    scenes: int = 0
+    """How many scenes its video was split into, of which `span` is one."""
 
     @property
     def identity(self) -> tuple[object, ...]:
-        return self.pictures, self.metadata, self.problem
+        usual = self.pictures, self.metadata, self.problem
+        return (*usual, self.span, self.scenes) if self.span else usual
+
+    @property
+    def part(self) -> Span | None:
+        """The span, unless the row is all of its file."""
+        return None if self.scenes == 1 else self.span
 
 
 def load(shard: Shard, blobs: Blobs) -> list[ListedRow]:
@@ -56,7 +67,9 @@ def load(shard: Shard, blobs: Blobs) -> list[ListedRow]:
 
 
 def save(entries: list[ListedRow], blobs: Blobs) -> str:
-    return blobs.put(zlib.compress(msgspec.json.encode(entries)))
+    # Only the rows that use the fields for video have them, so no other blob changes its name.
+    rows = [row if row.span or row.scenes else astuple(row)[:4] for row in entries]
+    return blobs.put(zlib.compress(msgspec.json.encode(rows)))
 
 
 def live_pictures(shard: Shard, blobs: Blobs) -> Iterator[Picture]:
@@ -92,7 +105,7 @@ class Batches:
     def paths(self) -> set[str]:
         return {picture.path for entry in self.live() for picture in entry.pictures}
 
-    def update(self, wanted: list[ListedRow]) -> list[Shard]:
+    def update(self, wanted: list[ListedRow], media: Media | None = None) -> list[Shard]:
         """Shards whose live rows are exactly `wanted`."""
         unplaced = {entry.identity: entry for entry in wanted}
         shards, last = [], []
@@ -114,10 +127,10 @@ class Batches:
             shards[-1] = replace(shards[-1], rows=len(grown), index=save(grown, self._blobs))
         grows = self.made > 0
         for start in range(0, len(new), MAX_ROWS):
-            shards.append(self._new(new[start : start + MAX_ROWS], grows))
+            shards.append(self._new(new[start : start + MAX_ROWS], grows, media))
         return shards
 
-    def _new(self, entries: list[ListedRow], grows: bool) -> Shard:
+    def _new(self, entries: list[ListedRow], grows: bool, media: Media | None) -> Shard:
         """The id of a first listing's shard hashes every row that it will ever have.
 
         Later shards grow, so that a trickle of files does not make a shard each. Their future rows
@@ -127,6 +140,8 @@ class Batches:
         self.made += 1
         content = hashlib.sha256(msgspec.json.encode([e.identity for e in entries])).hexdigest()
         details: dict[str, Any] = {"grows": True} if grows else {}
+        if media in ("video", "all"):  # A GIF is one row as a picture, and another as a clip.
+            details["media"], content = media, f"{content} {media}"
         return Shard(
             id=digest(path, content, secrets.token_hex() if grows else None),
             kind=KIND,

@@ -3,13 +3,16 @@
 import posixpath
 import unicodedata
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from caption_assets.errors import SourceError
+from caption_assets.errors import RowError, SourceError
+from caption_assets.media.video import Span
+from caption_assets.settings.source import SourceSettings
 from caption_assets.sources import names
+from caption_assets.sources.clips.spans import span_columns, span_in
 from caption_assets.sources.discovery import Found
 from caption_assets.sources.folders.batches import ListedRow, Picture
 from caption_assets.sources.formats import SourceFile
@@ -17,8 +20,28 @@ from caption_assets.sources.patterns import with_parents
 from caption_assets.sources.settling import Settling
 from caption_assets.sources.tables.metadata import read_metadata_file
 
-NamedRows = dict[tuple[str, ...], dict[str, Any]]
-"""The columns of metadata rows, by the paths of the pictures that each names."""
+
+class Named(NamedTuple):
+    """What one metadata row names: some pictures, or a span of a video."""
+
+    paths: tuple[str, ...]
+    span: Span | None = None
+    problem: tuple[str, str] | None = None
+
+    @classmethod
+    def of(
+        cls, paths: tuple[str, ...], values: dict[str, Any], settings: SourceSettings
+    ) -> "Named":
+        if not (settings.spans and names.is_clip(paths[0], settings.media)):
+            return cls(paths)
+        try:
+            return cls(paths, span_in(values, span_columns(values)))
+        except RowError as error:
+            return cls(paths, problem=(error.reason, error.detail))
+
+
+NamedRows = dict[Named, dict[str, Any]]
+"""The columns of metadata rows."""
 
 
 class Descriptions:
@@ -30,9 +53,9 @@ class Descriptions:
         pictures: list[Picture],
         earlier: list[ListedRow],
         settling: Settling,
-        encoding: str | None,
+        settings: SourceSettings,
     ) -> None:
-        self._encoding = encoding
+        self._settings = settings
         self._rows: NamedRows = {}
         self._pictures = {picture.path: picture for picture in pictures}
         self._loosely: dict[str, str] = {}
@@ -56,17 +79,17 @@ class Descriptions:
                 self._keep(file, earlier)
 
     def extend(self, rows: NamedRows) -> None:
-        for paths, values in rows.items():
-            self._rows[paths] = self._rows.get(paths, {}) | values
+        for named, values in rows.items():
+            self._rows[named] = self._rows.get(named, {}) | values
 
     def entries(self, pictures: list[Picture]) -> list[ListedRow]:
         """A row for each picture, except where a metadata row names several together."""
         led: dict[str, list[ListedRow]] = {}
-        for paths, values in self._rows.items():
+        for (paths, span, problem), values in self._rows.items():
             present = tuple(self._pictures[path] for path in paths if path in self._pictures)
             absent = [path for path in paths if path not in self._pictures]
-            problem = ("unpaired", f"{absent[0]} is not there") if absent else None
-            entry = ListedRow(present, as_json(values), problem)
+            problem = ("unpaired", f"{absent[0]} is not there") if absent else problem
+            entry = ListedRow(present, as_json(values), problem, span=span)
             for picture in present:
                 led.setdefault(picture.path, [])
             if present:
@@ -75,7 +98,7 @@ class Descriptions:
 
     def add_to(self, entry: ListedRow) -> ListedRow:
         paths = tuple(picture.path for picture in entry.pictures)
-        keys = [paths, *((path,) for path in paths)]
+        keys = [Named(paths), *(Named((path,)) for path in paths)]
         values = next((self._rows[key] for key in keys if key in self._rows), {})
         return replace(entry, metadata=as_json(values))
 
@@ -88,13 +111,14 @@ class Descriptions:
         def is_there(cell: str) -> bool:
             return self._find(folder, cell) in self._pictures
 
+        encoding = self._settings.encoding
         with found.tree.open(file) as stream:
-            for cells, values in read_metadata_file(stream, file.path, self._encoding, is_there):
+            for cells, values in read_metadata_file(stream, file.path, encoding, is_there):
                 paths = tuple(self._find(folder, cell) for cell in cells)
                 absent += [path for path in paths if path not in self._pictures]
-                if paths in rows:
+                if (named := Named.of(paths, values, self._settings)) in rows:
                     repeated += paths[:1]
-                rows.setdefault(paths, values)
+                rows.setdefault(named, values)
         self.extend(rows)
         if absent and found.whole:
             settling.notify(f"{file.path} names pictures that are not there: {names.some(absent)}.")
@@ -106,7 +130,9 @@ class Descriptions:
         for entry in earlier:
             paths = tuple(picture.path for picture in entry.pictures)
             if paths[0].startswith(under) and (entry.metadata != "{}" or len(paths) > 1):
-                self._rows[paths] = msgspec.json.decode(entry.metadata)
+                values = msgspec.json.decode(entry.metadata)
+                named = Named.of(paths, values, self._settings) if entry.span else Named(paths)
+                self._rows[named] = values
 
     def _find(self, folder: str, cell: str) -> str:
         path = posixpath.normpath(posixpath.join(folder, cell))

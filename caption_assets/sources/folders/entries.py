@@ -9,9 +9,10 @@ from msgspec.structs import replace
 
 from caption_assets.errors import SourceError
 from caption_assets.media.image import looks_like_picture
-from caption_assets.settings.source import SourceSettings
+from caption_assets.settings.source import Media, SourceSettings
 from caption_assets.sources import clutter, names
 from caption_assets.sources.base import Shard
+from caption_assets.sources.clips.gifs import is_animated_gif
 from caption_assets.sources.discovery import Found, without_sidecars
 from caption_assets.sources.folders import sidecars
 from caption_assets.sources.folders.batches import Batches, ListedRow, Picture
@@ -35,21 +36,25 @@ def list_pictures(
     batches: Batches,
     settling: Settling,
     all_sidecars: bool,
+    split: Callable[[list[ListedRow], list[ListedRow]], list[ListedRow]] | None = None,
 ) -> tuple[list[Shard], list[str], set[str]]:
     """The shards, their columns, and the paths of the files that they are made from.
 
-    Without `all_sidecars`, `a.jpg.txt` and `a.json` are passed over.
+    Without `all_sidecars`, `a.jpg.txt` and `a.json` are passed over. `split` is given the rows
+    and the earlier rows, and makes rows of their scenes.
     """
     earlier = list(batches.live())
-    pictures = find_pictures(found.tree, files, earlier, settling)
+    pictures = find_pictures(found.tree, files, earlier, settling, settings.media)
     if not pictures:
         return [], [], set()
-    described = Descriptions(found, pictures, earlier, settling, settings.encoding)
+    described = Descriptions(found, pictures, earlier, settling, settings)
     entries = rows_of(pictures, described, settings, settling.notify)
     read = {*described.files, *(picture.path for entry in entries for picture in entry.pictures)}
     if all_sidecars:
         entries, json_files = with_json(found, entries, earlier, settling)
         read.update(json_files)
+    if split:
+        entries = split(entries, earlier)
     if settling.broken_links:
         entries += [e for e in earlier if any(settling.is_out_of_reach(p.path) for p in e.pictures)]
 
@@ -57,8 +62,8 @@ def list_pictures(
     if beside and (new := set(pictures).difference(p for e in earlier for p in e.pictures)):
         texts = sidecars.texts_of(list(new), beside, all_sidecars)
         sidecars.name_undecodable(found.tree, texts, settling.notify)
-    shards = batches.update(entries)
-    hints: dict[str, object] = {}
+    shards = batches.update(entries, settings.media)
+    hints: dict[str, object] = {"spans": True} if any(entry.part for entry in entries) else {}
     # Where two pictures share a stem, an export will write `a.jpg.txt`, which must change nothing.
     share_a_stem = len({names.stem(picture.path) for picture in pictures}) < len(pictures)
     if all_sidecars and (share_a_stem or any(names.stem(file.path) in read for file in beside)):
@@ -90,9 +95,13 @@ def rows_of(
 
 
 def find_pictures(
-    tree: FileTree, files: list[SourceFile], earlier: list[ListedRow], settling: Settling
+    tree: FileTree,
+    files: list[SourceFile],
+    earlier: list[ListedRow],
+    settling: Settling,
+    media: Media | None,
 ) -> list[Picture]:
-    """The files that are pictures, by their names or else by their first bytes."""
+    """The files that are rows, by their names or else by their first bytes."""
     listed = {picture.path: picture for entry in earlier for picture in entry.pictures}
     files = without_sidecars(files)
 
@@ -100,6 +109,8 @@ def find_pictures(
         picture = Picture.of(file)
         if listed.get(file.path) == picture:
             return picture
+        if media == "video" and names.suffix(file.path) != ".gif":
+            return None
         if clutter.is_raw(file.path):
             return picture
         if sidecars.is_json(file.path) or (
@@ -107,6 +118,9 @@ def find_pictures(
         ):
             return None
         try:
+            if media == "video":
+                with tree.open(file) as stream:
+                    return picture if is_animated_gif(stream) else None
             return picture if looks_like_picture(tree.read(file, 32)) else None
         except SourceError as error:
             if not tree.local:
@@ -114,7 +128,8 @@ def find_pictures(
             settling.notify(f"Cannot tell whether {file.path} is a picture. {error}")
             return listed.get(file.path)
 
-    unnamed = [file for file in files if not names.is_picture(file.path)]
+    is_row = names.is_video if media == "video" else lambda path: names.is_row(path, media)
+    unnamed = [file for file in files if not is_row(file.path)]
     with ThreadPoolExecutor(THREADS) as pool:
         each = map if tree.local else pool.map
         sniffed = dict(zip((f.path for f in unnamed), each(by_content, unnamed), strict=True))

@@ -24,12 +24,12 @@ def with_json(
     files = {file.path: file for file in found.nearby if sidecars.is_json(file.path)}
     if not files:
         return rows, []
-    before = {_paths(row): row for row in earlier}
+    before = {_place(row): row for row in earlier}
     bad: list[str] = []
 
     def joined(row: ListedRow, file: SourceFile) -> ListedRow:
         version = digest(file.path, file.version, file.stamp, row.metadata, length=16)
-        old = before.get(_paths(row))
+        old = before.get(_place(row))
         if old and (old.json_version == version or settling.is_fresh(file)):
             return replace(row, metadata=old.metadata, json_version=old.json_version)
         try:
@@ -61,5 +61,6 @@ def with_json(
     return [done.get(number, row) for number, row in enumerate(rows)], used
 
 
-def _paths(row: ListedRow) -> tuple[str, ...]:
-    return tuple(picture.path for picture in row.pictures)
+def _place(row: ListedRow) -> tuple[object, ...]:
+    """The scenes of a video are one row here, since they are split afterwards."""
+    return (*(picture.path for picture in row.pictures), None if row.scenes else row.span)

@@ -8,11 +8,12 @@ import msgspec
 
 from caption_assets.errors import RowError
 from caption_assets.sources import names
-from caption_assets.sources.base import Blobs, FileRef, Row, Shard
+from caption_assets.sources.base import Blobs, Clip, FileRef, Picture, Row, Shard
+from caption_assets.sources.clips.files import as_row_errors, in_tree
+from caption_assets.sources.clips.spans import as_scene, as_span
 from caption_assets.sources.downloads import Downloads
 from caption_assets.sources.folders import batches, sidecars
-from caption_assets.sources.trees.base import FileChanged, FileTree, check_size
-from caption_assets.sources.trees.local import Unreadable
+from caption_assets.sources.trees.base import FileTree, check_size
 
 _THREADS = 64
 _ROWS_AHEAD = 256
@@ -37,6 +38,7 @@ class FolderReader:
         usual = (*names.SIDECAR_SUFFIXES, ".TXT") if tree.local else names.SIDECAR_SUFFIXES
         self._suffixes = shard.details.get("sidecars", usual)
         self._whole_names = shard.details.get("whole_names", False)
+        self._media = shard.media
 
     def read(self, rows: Sequence[int], *, pictures: bool = True) -> Iterator[Row]:
         asks = bool(self._suffixes) and not self._tree.local
@@ -70,18 +72,22 @@ class FolderReader:
         if entry.problem:
             row.problem = RowError(*entry.problem)
         elif with_pictures:
-            row.pictures = [
-                FileRef(functools.partial(_load, self._tree, picture), picture.size)
-                for picture in entry.pictures
-            ]
-        return row
+            row.set_pictures([self._picture(picture) for picture in entry.pictures])
+        if not entry.span:
+            return row
+        return (
+            as_scene(row, entry.span, entry.scenes == 1)
+            if entry.scenes
+            else as_span(row, entry.span)
+        )
+
+    def _picture(self, picture: batches.Picture) -> Picture:
+        if names.is_clip(picture.path, self._media):
+            return Clip(in_tree(self._tree, picture.file))
+        return FileRef(functools.partial(_load, self._tree, picture), picture.size)
 
 
 def _load(tree: FileTree, picture: batches.Picture) -> bytes:
     check_size(picture.path, picture.size)
-    try:
+    with as_row_errors():
         return tree.read(picture.file)
-    except FileChanged as error:
-        raise RowError("file_changed", str(error), permanent=False) from error
-    except Unreadable as error:
-        raise RowError("file_unreadable", str(error), permanent=False) from error

@@ -12,7 +12,11 @@ import msgspec
 
 from caption_assets.errors import RowError, SourceError
 from caption_assets.media.image import PICTURE_SUFFIXES, looks_like_picture
+from caption_assets.sources import names as file_names
+from caption_assets.sources.base import NoPictures
 from caption_assets.sources.formats import Context, SourceFile, Survey
+from caption_assets.sources.tables import videos
+from caption_assets.sources.unread import VIDEOS_TOO
 
 Role = Literal["bytes", "base64", "path", "url"]
 
@@ -68,6 +72,8 @@ def choose(
 ) -> Choice:
     """Raises SourceError unless the choice is clear. An `empty` table has nothing to choose."""
     pictures = {} if empty else _named(context, file, columns) or _found(context, file, columns)
+    if pictures and context.settings.media is None:
+        _check_are_pictures(context, file, columns, pictures)
     metadata = [c.name for c in columns if c.in_metadata and pictures.get(c.name) != "base64"]
     others = [name for name in metadata if name not in pictures]
     sha256 = _first_named(_HASH_NAMES, others) if len(pictures) == 1 else None
@@ -86,10 +92,22 @@ def names_pictures(name: str) -> bool:
     return bool(words & known) and words <= known | _FILLER_WORDS
 
 
-def role_of_text(text: str) -> Role | None:
+def names_videos(name: str) -> bool:
+    words = _words(name)
+    known = videos.WORDS | _URL_WORDS | _PATH_WORDS | _FILLER_WORDS
+    return bool(words & videos.WORDS) and words <= known
+
+
+def names_media(name: str) -> bool:
+    return names_pictures(name) or names_videos(name)
+
+
+def role_of_text(text: str, *, with_videos: bool = True) -> Role | None:
     text = text.strip()
     if URL.match(text):
         return "url"
+    if with_videos and videos.is_video(text):
+        return "base64" if text[:5].lower() == "data:" else "path"
     if text[:11].lower() == "data:image/":
         return "base64"
     if text.lower().endswith(tuple(PICTURE_SUFFIXES)):
@@ -139,12 +157,19 @@ def _look_up(name: str, flag: str, file: SourceFile, columns: Sequence[Column]) 
 
 
 def _found(context: Context, file: SourceFile, columns: Sequence[Column]) -> dict[str, Role]:
-    best = _embedded(columns) or _best_text(context, file, columns)
+    media, best = context.settings.media, {}
+    if media in ("video", "all"):
+        best = _best_videos(context, file, columns)
+    # Videos need not be named as such: they can be GIFs, or URLs with no extension.
+    others = [c for c in columns if not (media == "video" and _shows_stills(c))]
+    best = best or _embedded(others) or _best_text(context, file, others)
     if not best:
-        raise SourceError(
-            f"{file.path} has no column of pictures, URLs or picture file paths. "
+        what = "videos, URLs or video" if media == "video" else "pictures, URLs or picture"
+        has_videos = media != "video" and any(map(_holds_videos, columns))
+        raise NoPictures(
+            f"{file.path} has no column of {what} file paths. "
             f"Its columns: {_listed(columns)}. If one of them is, pass it to --image-column or "
-            "--url-column."
+            f"--url-column.{VIDEOS_TOO * has_videos}"
         )
     if len(best) > 1:
         raise SourceError(
@@ -152,6 +177,51 @@ def _found(context: Context, file: SourceFile, columns: Sequence[Column]) -> dic
             f"Pass {_flags(best, ' or ')}, or several of these to send the pictures together."
         )
     return best
+
+
+def _check_are_pictures(
+    context: Context, file: SourceFile, columns: Sequence[Column], chosen: dict[str, Role]
+) -> None:
+    """Any URLs pass for pictures. Where nothing says that they are, a table of videos is that."""
+    own = [column for column in columns if column.name in chosen]
+    if any(map(_shows_stills, own)):
+        return
+    is_named = context.settings.image_columns or context.settings.url_columns
+    is_told = is_named or any(_words(name) & _PICTURE_WORDS for name in chosen)
+    if column := next(filter(_holds_videos, own if is_told else columns), None):
+        raise NoPictures(f"Column {column.name!r} of {file.path} holds videos.{VIDEOS_TOO}")
+
+
+def _shows_stills(column: Column) -> bool:
+    if column.holds == "binary" and not _words(column.name) & _PICTURE_WORDS:
+        return any(_is_picture(one) and not videos.is_gif(one) for one in column.sample())
+    if column.holds == "text":
+        return videos.has_stills(column.sample())
+    return column.holds != "other"
+
+
+def _holds_videos(column: Column) -> bool:
+    if column.holds not in ("binary", "text"):
+        return False
+    values = column.sample()
+    if names_videos(column.name):
+        return any(videos.is_video(v) or URL.match(videos.file_name(v)) for v in values)
+    return bool(values) and 2 * sum(map(videos.is_video, values)) >= len(values)
+
+
+def _best_videos(context: Context, file: SourceFile, columns: Sequence[Column]) -> dict[str, Role]:
+    """As with pictures: bytes, then paths whose files are there, then URLs."""
+    found = list(filter(_holds_videos, columns))
+    if embedded := [column.name for column in found if column.holds == "binary"]:
+        return dict.fromkeys(embedded, "bytes")
+    found = [column for column in found if names_media(column.name)] or found
+    roles = {c.name: role for c in found if (role := _text_role(c, with_videos=True))}
+    urls = _only("url", roles)
+    files = {name: role for name, role in roles.items() if name not in urls}
+    samples = (column.sample()[:3] for column in found if column.name in files)
+    if urls and not any(_exists(context, file, path) for some in samples for path in some):
+        return urls
+    return files
 
 
 def _embedded(columns: Sequence[Column]) -> dict[str, Role]:
@@ -165,7 +235,8 @@ def _embedded(columns: Sequence[Column]) -> dict[str, Role]:
 
 def _is_picture(value: Any) -> bool:
     if isinstance(value, dict):
-        return _is_picture(value.get("bytes")) or bool(role_of_text(value.get("path") or ""))
+        is_named_so = role_of_text(value.get("path") or "") and not videos.is_video(value)
+        return _is_picture(value.get("bytes")) or bool(is_named_so)
     return isinstance(value, bytes) and looks_like_picture(value[:64])
 
 
@@ -202,10 +273,11 @@ def _name_rank(column: Column) -> int:
     return 1 if names_pictures(column.name) else 2
 
 
-def _text_role(column: Column) -> Role | None:
-    roles = [role_of_text(value) for value in column.sample() if isinstance(value, str)]
+def _text_role(column: Column, *, with_videos: bool = False) -> Role | None:
+    texts = (value for value in column.sample() if isinstance(value, str))
+    roles = [role_of_text(text, with_videos=with_videos) for text in texts]
     known = [role for role in roles if role]
-    well_named = names_pictures(column.name)
+    well_named = (names_media if with_videos else names_pictures)(column.name)
     if known and (well_named or 2 * len(known) >= len(roles)):
         return max(known, key=known.count)
     if well_named and not roles and _words(column.name) & _URL_WORDS:
@@ -215,7 +287,10 @@ def _text_role(column: Column) -> Role | None:
 
 def _exists(context: Context, file: SourceFile, reference: Any) -> bool:
     try:
-        context.tree.picture(file, str(reference).strip()).load()
+        if file_names.is_video(path := str(reference).strip()):
+            next(context.tree.clip(file, path).pieces(), None)
+        else:
+            context.tree.picture(file, path).load()
     except RowError:
         return False
     return True

@@ -10,7 +10,7 @@ import msgspec
 
 from caption_assets.errors import SourceError
 from caption_assets.sources.tables import documents
-from caption_assets.sources.tables.columns import URL, names_pictures, role_of_text
+from caption_assets.sources.tables.columns import URL, names_media, role_of_text
 from caption_assets.sources.tables.delimited import (
     NO_DELIMITER,
     Records,
@@ -136,7 +136,7 @@ def _score(texts: list[str], delimiter: str, is_csv: bool) -> tuple[bool, int]:
     width = _commonest(map(len, data))
     headed = any(
         len(cells) > 1
-        and any(map(names_pictures, cells))
+        and any(map(names_media, cells))
         # A comma and a space more likely belong to a title.
         and ", " not in text
         and (len(cells) == width or len(cells) in map(len, apart))
@@ -190,7 +190,7 @@ def _header(above: list[Cells], width: int, pictured: int, named: set[str]) -> i
     """Which of the records above the first picture is the header. Those before it are titles."""
 
     def is_named(cell: str) -> bool:
-        return cell.casefold() in named or names_pictures(cell)
+        return cell.casefold() in named or names_media(cell)
 
     def could_be(cells: Cells) -> bool:
         if any(cell.casefold() in named for cell in cells):

@@ -5,16 +5,23 @@ import datetime
 import math
 import posixpath
 import re
+from collections.abc import Callable
 from decimal import Decimal
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 from urllib.parse import unquote_to_bytes
 
 import pybase64
 
 from caption_assets.errors import RowError
-from caption_assets.sources.base import Link, Picture, Row
+from caption_assets.sources.base import Clip, Link, Picture, Row
+from caption_assets.sources.clips.files import in_memory
+from caption_assets.sources.clips.spans import as_span, span_columns, span_in
 from caption_assets.sources.formats import Context, SourceFile
-from caption_assets.sources.tables.columns import URL, Choice, Role, filled
+from caption_assets.sources.tables import videos
+from caption_assets.sources.tables.columns import URL, Choice, Role, filled, names_videos
+
+T = TypeVar("T")
 
 MAX_PICTURES = 64
 _SHA256 = re.compile(r"[0-9a-f]{64}")
@@ -29,15 +36,21 @@ class RowMaker:
         self._file = file
         self.choice = choice
         self._stem = posixpath.splitext(re.sub(r"(?i)\.gz$", "", file.path))[0]
+        self._media = context.settings.media
+        has_spans = context.settings.spans and self._media in ("video", "all")
+        self._span_columns = span_columns(choice.metadata) if has_spans else None
 
     def row(self, index: int, cells: dict[str, Any], *, pictures: bool) -> Row:
         metadata = {n: json_value(cells[n]) for n in self.choice.metadata if n in cells}
         row = Row(index, self._key(cells) or self._numbered(index), metadata=metadata)
-        if pictures:
-            try:
-                row.pictures = self._pictures(cells)
-            except RowError as problem:
-                row.problem = problem
+        try:
+            if pictures:
+                row.set_pictures(self._pictures(cells))
+            if self._span_columns and self._has_clip(cells):
+                span = span_in(metadata, self._span_columns)
+                row = as_span(row, span) if span else row
+        except RowError as problem:
+            row.pictures, row.problem = [], problem
         return row
 
     def failed(self, index: int, problem: RowError) -> Row:
@@ -69,13 +82,33 @@ class RowMaker:
             if len(pictures) + len(values) > MAX_PICTURES:
                 raise RowError("too_many_pictures", f"the limit is {MAX_PICTURES} in one row")
             pictures += [self._picture(name, role, value) for value in values]
-        if self.choice.sha256 and len(pictures) == 1 and isinstance(pictures[0], Link):
+        if self.choice.sha256 and len(pictures) == 1:
             digest = str(cells.get(self.choice.sha256)).strip().lower()
             if _SHA256.fullmatch(digest):
-                return [Link(pictures[0].url, digest)]
+                return [_with_hash(pictures[0], digest)]
         return pictures
 
+    def _has_clip(self, cells: dict[str, Any]) -> bool:
+        name = next(iter(self.choice.pictures))
+        return self._is_clip(name, next(iter(filled([cells.get(name)])), None))
+
+    def _is_clip(self, name: str, value: Any) -> bool:
+        if self._media != "all":
+            return self._media == "video"
+        if videos.is_video(value):
+            return True
+        is_bytes = isinstance(value.get("bytes") if isinstance(value, dict) else value, bytes)
+        return names_videos(name) and not (is_bytes or videos.has_stills([value]))
+
     def _picture(self, name: str, role: Role, value: Any) -> Picture:
+        if not self._is_clip(name, value):
+            return self._located(name, role, value, partial(self._tree.picture, self._file))
+        found = self._located(name, role, value, partial(self._tree.clip, self._file))
+        return Clip(in_memory(found) if isinstance(found, bytes) else found)
+
+    def _located(
+        self, name: str, role: Role, value: Any, at_path: Callable[[str], T]
+    ) -> bytes | Link | T:
         if isinstance(value, dict):
             value = value.get("bytes") or value.get("path")
         if isinstance(value, bytes) and (role == "url" or value.startswith((b"http:", b"https:"))):
@@ -89,7 +122,7 @@ class RowMaker:
         if role == "base64" or text[:5].lower() == "data:":
             return _inline(name, text)
         if role != "url":
-            return self._tree.picture(self._file, text.replace("\\", "/"))
+            return at_path(text.replace("\\", "/"))
         if text.startswith("//"):
             return Link(f"https:{text}")
         raise RowError("bad_url", f"{text[:200]!r} is not an http or https URL")
@@ -111,6 +144,12 @@ def json_value(value: Any) -> Any:
     if isinstance(value, datetime.timedelta):
         return value.total_seconds()
     return None if isinstance(value, bytes) else str(value)
+
+
+def _with_hash(picture: Picture, sha256: str) -> Picture:
+    if isinstance(picture, Clip) and isinstance(picture.file, Link):
+        return Clip(Link(picture.file.url, sha256))
+    return Link(picture.url, sha256) if isinstance(picture, Link) else picture
 
 
 def _has_picture(cell: Any) -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 
 from caption_assets.errors import SourceError
 from caption_assets.extras import install_line
-from caption_assets.sources.tables.columns import URL, names_pictures, role_of_text
+from caption_assets.sources.tables.columns import URL, names_media, role_of_text
 
 MAX_XML_BYTES = 128 << 20
 """About three million cells. openpyxl gives hyperlinks only with every cell in memory."""
@@ -111,7 +111,7 @@ def _picture_links(
     """The links that stand for their cells. A title that links to a web page keeps its text."""
     headers: dict[int, int] = {}
     for (row, column), text in texts.items() if links else ():
-        if names_pictures(text):
+        if names_media(text):
             headers.setdefault(column, row)
     pictured = {column for (_, column), link in links.items() if _is_picture_file(link)}
     has_others = bool(pictured or headers) or any(map(role_of_text, texts.values()))

@@ -104,8 +104,9 @@ def pictures_in(members: list[Member]) -> list[Member]:
 
 
 def candidates_in(members: list[Member]) -> list[Member]:
-    """The sample's pictures, less a mask or a RAW file that comes with another picture."""
+    """The sample's pictures, less a mask, a RAW file or a poster that comes with another."""
     pictures = pictures_in(members)
+    pictures = [m for m in pictures if names.is_video(f".{m.suffix}")] or pictures
     return [m for m in pictures if not clutter.is_companion(f".{m.suffix}")] or pictures
 
 

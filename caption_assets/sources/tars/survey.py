@@ -1,5 +1,6 @@
 """One pass over a tar's headers."""
 
+import io
 import posixpath
 import tarfile
 from collections.abc import Iterator, Sequence
@@ -10,8 +11,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from caption_assets.errors import SourceError
-from caption_assets.media.image import looks_like_picture
+from caption_assets.media.image import MAX_PICTURE_BYTES, looks_like_picture
+from caption_assets.settings.source import Media
 from caption_assets.sources import clutter, names, unread
+from caption_assets.sources.base import NoPictures
+from caption_assets.sources.clips.gifs import is_animated_gif
 from caption_assets.sources.formats import Context, SourceFile, Survey
 from caption_assets.sources.tars import samples
 from caption_assets.sources.tars.samples import Group, Member, Sample
@@ -33,12 +37,14 @@ def survey(context: Context, file: SourceFile, count: bool) -> Survey:
     ):
         if whole:
             stream.expect_the_rest(file.size, file.size)
-        scan = _Scan(stream)
+        scan = _Scan(stream, context.settings.media)
         members = list(islice(scan.members(), None if whole else _MEMBERS_PEEKED))
     groups = samples.group(members, columns)
+    has_videos = any(names.is_video(f".{member.suffix}") for _, member in members)
+    is_undecided = has_videos and context.settings.media is None
     if whole or len(members) < _MEMBERS_PEEKED:
         _check(file.path, groups, columns)
-    elif any(samples.pictures_in(own) for _, own in groups[:-1]):
+    elif is_undecided or any(samples.pictures_in(own) for _, own in groups[:-1]):
         _check(file.path, groups[:-1], columns)
     rows = samples.make_samples(groups, columns)
     suffixes = (m.suffix.lower() for row in rows for m in row.texts if m.suffix.lower() != "json")
@@ -66,8 +72,8 @@ def _is_clutter(row: Sample, columns: Sequence[str]) -> bool:
 class _Scan:
     """Goes through a tar's members, and notes what it learns on the way."""
 
-    def __init__(self, stream: TarStream) -> None:
-        self._stream = stream
+    def __init__(self, stream: TarStream, media: Media | None) -> None:
+        self._stream, self._media = stream, media
         self._by_path: dict[str, Member] = {}
         self._held = 0
         self.masks: list[str] = []
@@ -97,17 +103,24 @@ class _Scan:
                 posixpath.normpath(posixpath.join(start, info.linkname))
             ):
                 return replace(target, suffix=suffix)
-            return Member(suffix, info.offset, -1, "picture" if names.is_picture(path) else "other")
+            is_row = names.is_row(path, self._media)
+            return Member(suffix, info.offset, -1, "picture" if is_row else "other")
         member = Member(suffix, info.offset_data, info.size, "other")
-        if names.is_picture(path):
-            member.kind = "picture"
-        elif suffix.rpartition(".")[2].lower() not in _TEXT:
-            if looks_like_picture(self._stream.read_at(member.offset, min(32, member.size))):
-                member.kind = "picture"
+        if suffix.rpartition(".")[2].lower() not in _TEXT:
+            member.kind = "picture" if self._is_row(path, member) else "other"
         elif member.size <= samples.MAX_TEXT_BYTES:
             member.kind = "text"
             self._read_text(member)
         return member
+
+    def _is_row(self, path: str, member: Member) -> bool:
+        if self._media != "video":
+            return names.is_row(path, self._media) or looks_like_picture(
+                self._stream.read_at(member.offset, min(32, member.size))
+            )
+        if names.suffix(path) == ".gif" and member.size <= MAX_PICTURE_BYTES:
+            return is_animated_gif(io.BytesIO(self._stream.read_at(member.offset, member.size)))
+        return names.is_row(path, self._media)
 
     def _read_text(self, member: Member) -> None:
         data = self._stream.read_at(member.offset, member.size)
@@ -137,7 +150,9 @@ def _check(path: str, groups: list[Group], columns: Sequence[str]) -> None:
     listed = names.as_text(names.some(list(suffixes), 12))[0]
     if groups and not pictured:
         remedy = unread.remedy(inside=unread.count(f".{suffix}" for suffix in suffixes))
-        raise SourceError(f"{path} holds no pictures. Its members end in: {listed}.{remedy}")
+        if any(names.is_video(f".{suffix}") for suffix in suffixes):
+            remedy += unread.VIDEOS_TOO
+        raise NoPictures(f"{path} holds no pictures. Its members end in: {listed}.{remedy}")
     for column in columns:
         if groups and not any(samples.named(members, column) for _, members in groups):
             raise SourceError(

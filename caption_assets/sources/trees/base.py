@@ -6,14 +6,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO, cast
+from functools import partial
+from typing import Any, BinaryIO, TypeVar, cast
 
 from caption_assets.errors import RowError, SourceError
 from caption_assets.media.image import MAX_PICTURE_BYTES
 from caption_assets.sources import clutter, names
-from caption_assets.sources.base import FileRef
+from caption_assets.sources.base import ClipFile, FileRef
 from caption_assets.sources.formats import SourceFile
 from caption_assets.sources.trees.prefetch import Prefetcher, Span
+
+T = TypeVar("T")
 
 THREADS = 16
 _TYPICAL_PICTURE_BYTES = 500_000
@@ -87,18 +90,23 @@ class FileTree(ABC):
         with self.open(file) as stream:
             return stream.read(limit)
 
-    def fetch_inside(self, folder: str, reference: str, limit: int) -> bytes | None:
-        """Like `fetch`, for a path that a dataset wrote, which must stay inside `folder`."""
+    def look_inside(self, folder: str, reference: str, look: Callable[[str], T | None]) -> T | None:
+        """Call `look` with the path that a dataset wrote, which must stay inside `folder`."""
         relative = reference.removeprefix(f"{self.root}/")
         path = posixpath.normpath(posixpath.join(folder if relative == reference else "", relative))
         if "://" in relative or path.startswith(("/", "../")) or path == "..":
             raise OutsideFolder
         if folder and not path.startswith(f"{folder}/"):
             raise OutsideFolder
-        return self.fetch(path, limit)
+        return look(path)
 
     def picture(self, table: SourceFile, reference: str) -> FileRef:
         return FileRef(lambda: self._load(table, reference), _TYPICAL_PICTURE_BYTES)
+
+    def clip(self, table: SourceFile, reference: str) -> ClipFile:
+        from caption_assets.sources.clips.files import named_by_table
+
+        return named_by_table(self, table, reference)
 
     def _places(self, table: SourceFile) -> list[tuple["FileTree", str]]:
         places: list[tuple[FileTree, str]] = [(self, posixpath.dirname(system_path(table)))]
@@ -107,17 +115,26 @@ class FileTree(ABC):
         return places
 
     def _load(self, table: SourceFile, reference: str) -> bytes:
+        _, data = self.named_file(
+            table, reference, lambda tree, path: tree.fetch(path, MAX_PICTURE_BYTES + 1)
+        )
+        check_size(reference, len(data))
+        return data
+
+    def named_file(
+        self, table: SourceFile, reference: str, look: "Callable[[FileTree, str], T | None]"
+    ) -> "tuple[FileTree, T]":
+        """What `look` finds at the first place that a table's cell may mean, and in which tree."""
         allowed = False
         for tree, folder in self._places(table):
             for spelling in dict.fromkeys([reference, reference.strip().replace("\\", "/")]):
                 try:
-                    data = tree.fetch_inside(folder, spelling, MAX_PICTURE_BYTES + 1)
+                    found = tree.look_inside(folder, spelling, partial(look, tree))
                 except OutsideFolder:
                     continue
                 allowed = True
-                if data is not None:
-                    check_size(reference, len(data))
-                    return data
+                if found is not None:
+                    return tree, found
         if allowed:
             raise RowError("file_not_found", f"{table.path} names {reference}, which is not there")
         raise RowError(

@@ -3,7 +3,7 @@
 import os
 import stat
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -16,6 +16,7 @@ from caption_assets.sources.trees.base import (
     FileChanged,
     FileTree,
     OutsideFolder,
+    T,
     Walk,
     range_file,
     system_path,
@@ -109,7 +110,7 @@ class LocalTree(FileTree):
         with self._reading(path), open(full, "rb") as stream:
             return stream.read(min(limit, os.fstat(stream.fileno()).st_size))
 
-    def fetch_inside(self, folder: str, reference: str, limit: int) -> bytes | None:
+    def look_inside(self, folder: str, reference: str, look: Callable[[str], T | None]) -> T | None:
         self._check_root()
         if "\0" in reference:
             return None
@@ -124,7 +125,7 @@ class LocalTree(FileTree):
         if not real.is_relative_to(base):
             raise OutsideFolder
         try:
-            return self.fetch(str(real), limit)
+            return look(str(real))
         except Unreadable as error:
             raise RowError("file_unreadable", str(error), permanent=False) from error
 

@@ -13,6 +13,7 @@ from yarl import URL
 
 from caption_assets.errors import JobError, RowError, UsageError
 from caption_assets.settings.download import DownloadSettings
+from caption_assets.sources.clips.files import Spool, check_size
 from caption_assets.sources.web import replies
 from caption_assets.sources.web.addresses import literal, refuse_if_private, unresolved_host
 from caption_assets.sources.web.names import Resolver, is_unknown_name, refuse_if_any_is_private
@@ -20,6 +21,8 @@ from caption_assets.sources.web.names import Resolver, is_unknown_name, refuse_i
 MAX_DOWNLOAD_BYTES = 64 * 1024 * 1024
 """Lower than the cap on a file, because hundreds of downloads are in memory at once."""
 CONNECT_SECONDS = 15.0
+VIDEO_SECONDS = 3600
+"""For a whole video. `timeout_seconds` is then the longest silence within it."""
 _LOCAL_DNS_SECONDS = 3.0
 """With `trust_proxy_dns`, a look-up here is expected to fail, so it is given less time."""
 _REDIRECTS = (301, 302, 303, 307, 308)
@@ -89,13 +92,19 @@ class WebClient:
         await self._direct.close()
         await self._proxied.close()
 
-    async def get(self, url: URL, *, keep_alive: bool) -> HostReply:
+    async def get(self, url: URL, *, keep_alive: bool, into: Spool | None = None) -> HostReply:
+        """With `into`, the body is a video, and goes there."""
         proxy = self._proxy_for(url)
         await self._guard(url, proxy)
         session = self._proxied if proxy else self._direct
-        headers = None if keep_alive else {"Connection": "close"}
+        headers, timeout = {} if keep_alive else {"Connection": "close"}, session.timeout
+        if into:
+            headers["Accept"] = "video/*,*/*;q=0.5"
+            timeout = aiohttp.ClientTimeout(VIDEO_SECONDS, timeout.connect, timeout.total)
         try:
-            async with session.get(url, proxy=proxy, headers=headers, allow_redirects=False) as got:
+            async with session.get(
+                url, proxy=proxy, headers=headers, timeout=timeout, allow_redirects=False
+            ) as got:
                 if proxy:
                     self._proxy_has_answered = True
                 # Inside an https tunnel, every reply is the host's own.
@@ -103,7 +112,7 @@ class WebClient:
                     _check_proxy_login(got.status, url)
                     if _is_gateway_error(got):
                         raise _proxy_got_no_reply(got.status, url)
-                return await self._read(got, _name(url))
+                return await self._read(got, _name(url), into)
         except aiohttp.ClientHttpProxyError as error:
             _check_proxy_login(error.status, url)
             if error.status >= 500:
@@ -204,7 +213,9 @@ class WebClient:
                 if not trusted:
                     raise unresolved_host(host) from None
 
-    async def _read(self, response: aiohttp.ClientResponse, host: str) -> HostReply:
+    async def _read(
+        self, response: aiohttp.ClientResponse, host: str, into: Spool | None
+    ) -> HostReply:
         headers = response.headers
         if response.status in _REDIRECTS and "Location" in headers:
             return HostReply(redirect=headers["Location"])
@@ -217,6 +228,12 @@ class WebClient:
             return HostReply(
                 failure=RowError("opted_out", f"{host} sent X-Robots-Tag: {directive}")
             )
+        if into:
+            check_size(response.content_length or 0)
+            into.clear()
+            async for piece in response.content.iter_any():
+                into.write(piece)
+            return HostReply()
         body = await _body(response)
         if body is None:
             return HostReply(failure=RowError("too_large", f"over {MAX_DOWNLOAD_BYTES:,} bytes"))

@@ -9,6 +9,7 @@ from yarl import URL
 
 from caption_assets.errors import RowError
 from caption_assets.settings.download import DownloadSettings
+from caption_assets.sources.clips.files import Spool
 from caption_assets.sources.web.addresses import parse_url
 from caption_assets.sources.web.client import HostReply, Silence, WebClient
 from caption_assets.sources.web.down_hosts import with_host_marked
@@ -44,12 +45,15 @@ class Downloader:
                 host.has_answered = True
                 self._network.add(url)
 
-    async def fetch(self, url: str) -> bytes:
-        """Raises `RowError` for the row's own failure, and `JobError` if the network stays down."""
+    async def fetch(self, url: str, into: Spool | None = None) -> bytes:
+        """The body, unless it is a video and goes `into` a file.
+
+        Raises `RowError` for the row's own failure, and `JobError` if the network stays down.
+        """
         original = target = parse_url(url)
         for _ in range(MAX_REDIRECTS + 1):
             with self._hosts.using(target) as host:
-                reply = await self._with_retries(target, host)
+                reply = await self._with_retries(target, host, into)
             if reply.redirect is None:
                 return reply.body
             target = parse_url(reply.redirect, base=target)
@@ -63,11 +67,11 @@ class Downloader:
         await self._network.close()
         await self._client.close()
 
-    async def _with_retries(self, url: URL, host: Host) -> HostReply:
+    async def _with_retries(self, url: URL, host: Host, into: Spool | None) -> HostReply:
         refusals = silences = 0
         while True:
             try:
-                reply = await self._request(url, host)
+                reply = await self._request(url, host, into)
             except Silence as silence:
                 network = await self._network.after_failure(url, silence.failure)
                 silences = 0 if network is Network.CAME_BACK else silences + 1
@@ -81,13 +85,13 @@ class Downloader:
                     raise reply.failure
             await asyncio.sleep(_backoff(refusals))
 
-    async def _request(self, url: URL, host: Host) -> HostReply:
+    async def _request(self, url: URL, host: Host, into: Spool | None) -> HostReply:
         async with host.turn(url.scheme):
             # Most hosts of a web list are asked once. Their idle sockets would use up descriptors.
             keep_alive = host.users > 1 or self._network.is_recent(url)
             self._network.requests_in_flight += 1
             try:
-                reply = await self._client.get(url, keep_alive=keep_alive)
+                reply = await self._client.get(url, keep_alive=keep_alive, into=into)
             finally:
                 self._network.requests_in_flight -= 1
             host.has_answered = True

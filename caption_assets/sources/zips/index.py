@@ -3,7 +3,9 @@
 import zlib
 
 import msgspec
+from msgspec.structs import astuple
 
+from caption_assets.media.video import Span
 from caption_assets.sources.zips.members import ZipMember
 
 
@@ -15,10 +17,12 @@ class ZipRow(msgspec.Struct, array_like=True, frozen=True, gc=False):
     metadata: str
     """What metadata files and the files beside the zip say about it, as JSON."""
     problem: tuple[str, str] | None
+    span: Span | None = None
 
 
 def pack(rows: list[ZipRow]) -> bytes:
-    return zlib.compress(msgspec.json.encode(rows))
+    # Only a row that has a span has the field, so no other blob changes its name.
+    return zlib.compress(msgspec.json.encode([r if r.span else astuple(r)[:4] for r in rows]))
 
 
 def unpack(data: bytes) -> list[ZipRow]:

@@ -6,14 +6,18 @@ import stat
 import struct
 import zipfile
 import zlib
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import Any, BinaryIO
 
 import msgspec
 
 from caption_assets.errors import RowError, SourceError
 from caption_assets.media.image import MAX_PICTURE_BYTES
-from caption_assets.sources.formats import SourceFile
+from caption_assets.sources.base import ClipFile
+from caption_assets.sources.clips.files import PIECE_BYTES, in_tree
+from caption_assets.sources.formats import SourceFile, Tree
 from caption_assets.sources.trees.base import range_file
 
 MAX_DIRECTORY_BYTES = MAX_PICTURE_BYTES
@@ -63,6 +67,39 @@ class ZipMember(msgspec.Struct, array_like=True, frozen=True, gc=False):
         if (signature, len(data), zlib.crc32(data)) != (b"PK\3\4", self.size, self.crc):
             raise self._damaged("its size or checksum is wrong")
         return data
+
+    def as_clip(self, tree: Tree, zip: SourceFile) -> ClipFile:
+        """Like `unpack`, a piece at a time. A member that is only stored is read in place."""
+
+        def packed() -> ClipFile:
+            with tree.open(zip) as stream:
+                stream.seek(self.offset)
+                signature, *lengths = _HEADER.unpack(stream.read(_HEADER.size))
+            start = _HEADER.size + sum(lengths)
+            if signature != b"PK\3\4" or start + self.packed_size > self.span:
+                raise self._damaged("its header is wrong")
+            return in_tree(tree, zip, self.offset + start, self.packed_size)
+
+        def pieces() -> Iterator[bytes]:
+            size = crc = 0
+            try:
+                for piece in _inflated(self.method, packed().pieces()):
+                    size, crc = size + len(piece), zlib.crc32(piece, crc)
+                    if size > self.size:
+                        break
+                    yield piece
+            except (zlib.error, lzma.LZMAError, OSError, EOFError) as error:
+                raise self._damaged(str(error)) from error
+            if (size, crc) != (self.size, self.crc):
+                raise self._damaged("its size or checksum is wrong")
+
+        def in_place() -> BinaryIO:
+            open_file = packed().open
+            assert open_file
+            return open_file()
+
+        is_at_hand = tree.local and self.method == zipfile.ZIP_STORED
+        return ClipFile(pieces, in_place if is_at_hand else None, (zip, self.offset))
 
     def _damaged(self, cause: str) -> RowError:
         return RowError("damaged_member", f"{self.path}: {cause}; copy or download the zip again")
@@ -125,6 +162,25 @@ def _inflate(method: int, packed: bytes, most: int) -> bytes:
     """`zipfile` cannot be used for this, as it inflates bzip2 and LZMA without any bound."""
     if method == zipfile.ZIP_STORED:
         return packed
+    decompressor, packed = _decompressor(method, packed)
+    data: bytes = decompressor.decompress(packed, most)
+    return data
+
+
+def _inflated(method: int, pieces: Iterator[bytes]) -> Iterator[bytes]:
+    if method == zipfile.ZIP_STORED:
+        yield from pieces
+        return
+    decompressor, first = _decompressor(method, next(pieces, b""))
+    for packed in chain([first], pieces):
+        while not decompressor.eof and (piece := decompressor.decompress(packed, PIECE_BYTES)):
+            yield piece
+            # zlib hands back the input that it has not used. The others keep it.
+            packed = getattr(decompressor, "unconsumed_tail", b"")
+
+
+def _decompressor(method: int, packed: bytes) -> tuple[Any, bytes]:
+    """Also gives the start of the member's data as the decompressor takes it."""
     decompressor: Any = zlib.decompressobj(-zlib.MAX_WBITS)
     if method == zipfile.ZIP_BZIP2:
         decompressor = bz2.BZ2Decompressor()
@@ -132,5 +188,4 @@ def _inflate(method: int, packed: bytes, most: int) -> bytes:
         # The properties follow a 4-byte prefix. With "size unknown", they are a .lzma header.
         packed = packed[4:9] + b"\xff" * 8 + packed[9:]
         decompressor = lzma.LZMADecompressor(lzma.FORMAT_ALONE, memlimit=MAX_PICTURE_BYTES)
-    data: bytes = decompressor.decompress(packed, most)
-    return data
+    return decompressor, packed

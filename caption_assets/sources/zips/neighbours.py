@@ -6,11 +6,12 @@ from collections import defaultdict
 from typing import Any
 
 from caption_assets.digests import digest
+from caption_assets.settings.source import SourceSettings
 from caption_assets.sources import names
 from caption_assets.sources.base import Shard
 from caption_assets.sources.discovery import Found
 from caption_assets.sources.folders import sidecars
-from caption_assets.sources.folders.described import NamedRows, loose
+from caption_assets.sources.folders.described import Named, NamedRows, loose
 from caption_assets.sources.formats import SourceFile
 from caption_assets.sources.tables.metadata import read_metadata_file
 
@@ -22,8 +23,8 @@ class Neighbours:
     the zip's name, with or without `.zip`.
     """
 
-    def __init__(self, found: Found, encoding: str | None) -> None:
-        self._encoding = encoding
+    def __init__(self, found: Found, settings: SourceSettings) -> None:
+        self._settings, self._encoding = settings, settings.encoding
         self._tree, self._metadata = found.tree, found.metadata
         self._sidecars = {f.path: f for f in found.nearby if sidecars.may_be_one(f.path)}
         self.files = [*self._metadata, *self._sidecars.values()]
@@ -43,7 +44,8 @@ class Neighbours:
         for name in members:
             for file, cells, values in by_name.get(name, ()):
                 paths = tuple(members.get(loose(cell), cell) for cell in cells)
-                rows[paths] = values | rows.get(paths, {})
+                named = Named.of(paths, values, self._settings)
+                rows[named] = values | rows.get(named, {})
                 used[file] = None
         return rows, list(used)
 

@@ -6,7 +6,10 @@ from pathlib import PurePosixPath
 import msgspec
 
 from caption_assets.errors import RowError
-from caption_assets.sources.base import Row, Shard
+from caption_assets.media.video import MAX_CLIP_BYTES
+from caption_assets.sources import names
+from caption_assets.sources.base import Clip, Row, Shard
+from caption_assets.sources.clips.spans import as_span
 from caption_assets.sources.folders import sidecars
 from caption_assets.sources.formats import Context, SourceFile
 from caption_assets.sources.spans import BATCH_BYTES, REMOTE_GAP, read_spans
@@ -24,16 +27,17 @@ class ZipReader:
         self._rows = index.unpack(context.blobs.get(shard.index))
         self._name = PurePosixPath(file.path).stem
         self._gap = 0 if context.tree.local else REMOTE_GAP
+        self._tree, self._file, self._media = context.tree, file, shard.media
         self._stream = context.tree.open(file)
 
     def read(self, rows: Sequence[int], *, pictures: bool = True) -> Iterator[Row]:
-        members = (member for number in rows for member in _wanted(self._rows[number], pictures))
+        members = (m for number in rows for m in self._wanted(self._rows[number], pictures))
         expect(self._stream, ((member.offset, member.span) for member in members))
         batch: list[int] = []
         spans: list[tuple[int, int]] = []
         size = 0
         for number in rows:
-            wanted = _wanted(self._rows[number], pictures)
+            wanted = self._wanted(self._rows[number], pictures)
             batch.append(number)
             spans += [(member.offset, member.span) for member in wanted]
             size += 1024 + sum(member.span for member in wanted)
@@ -51,7 +55,8 @@ class ZipReader:
 
     def _row(self, number: int, data: dict[int, bytes], pictures: bool) -> Row:
         stored = self._rows[number]
-        row = Row(number, stored.pictures[0].path, problem=_problem(stored), zip_name=self._name)
+        row = Row(number, stored.pictures[0].path, zip_name=self._name)
+        row.problem = self._problem(stored)
         texts = []
         for member in stored.sidecars:
             try:
@@ -63,25 +68,31 @@ class ZipReader:
         own, flags = sidecars.columns(texts)
         row.flags += flags
         row.metadata = {"txt": None} | own | msgspec.json.decode(stored.metadata)
-        if pictures and not row.problem:
+        if pictures and not row.problem and self._is_clip(stored):
+            row.set_pictures([Clip(one.as_clip(self._tree, self._file)) for one in stored.pictures])
+        elif pictures and not row.problem:
             try:
                 row.pictures = [member.unpack(data[member.offset]) for member in stored.pictures]
             except RowError as error:
                 row.problem = error
-        return row
+        return as_span(row, stored.span) if stored.span else row
 
+    def _is_clip(self, row: ZipRow) -> bool:
+        return any(names.is_clip(member.path, self._media) for member in row.pictures)
 
-def _problem(row: ZipRow) -> RowError | None:
-    if row.problem:
-        return RowError(*row.problem)
-    try:
-        # They are held in memory together, and a metadata file can name any number of them.
-        check_size(row.pictures[0].path, sum(member.size for member in row.pictures))
-    except RowError as error:
-        return error
-    return next(filter(None, (member.fault() for member in row.pictures)), None)
+    def _problem(self, row: ZipRow) -> RowError | None:
+        if row.problem:
+            return RowError(*row.problem)
+        if self._is_clip(row):
+            return row.pictures[0].fault(MAX_CLIP_BYTES)
+        try:
+            # They are held in memory together, and a metadata file can name any number of them.
+            check_size(row.pictures[0].path, sum(member.size for member in row.pictures))
+        except RowError as error:
+            return error
+        return next(filter(None, (member.fault() for member in row.pictures)), None)
 
-
-def _wanted(row: ZipRow, pictures: bool) -> list[ZipMember]:
-    texts = [member for member in row.sidecars if not member.fault(sidecars.MAX_JSON_BYTES)]
-    return texts + row.pictures if pictures and not _problem(row) else texts
+    def _wanted(self, row: ZipRow, pictures: bool) -> list[ZipMember]:
+        texts = [member for member in row.sidecars if not member.fault(sidecars.MAX_JSON_BYTES)]
+        is_read_now = pictures and not (self._is_clip(row) or self._problem(row))
+        return texts + row.pictures if is_read_now else texts

@@ -1,6 +1,6 @@
 """Finds a zip's rows from its directory, which is all of a remote zip that has to be fetched."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -8,6 +8,7 @@ import msgspec
 
 from caption_assets.digests import digest
 from caption_assets.errors import SourceError
+from caption_assets.settings.source import SourceSettings
 from caption_assets.sources import clutter, names, unread
 from caption_assets.sources.discovery import Found
 from caption_assets.sources.folders import entries, sidecars
@@ -24,13 +25,11 @@ from caption_assets.sources.zips.tree import ZipTree
 _REMOTE_JSON_SAMPLED = 8
 
 
-def holds_pictures(tree: Tree, file: SourceFile, folders: Sequence[str]) -> bool:
-    """Whether the zip has pictures, and has some in each of `folders`."""
+def holds_pictures(tree: Tree, file: SourceFile, settings: SourceSettings) -> bool:
+    """Whether the zip has pictures, and has some in each folder that the user named."""
     with _opened(tree, file) as zip:
-        paths = [
-            f"/{p.casefold()}" for p in zip.members if names.is_picture(p) or clutter.is_raw(p)
-        ]
-    wanted = [f"/{folder.strip('/').casefold()}/" for folder in folders] or ["/"]
+        paths = [f"/{p.casefold()}" for p in zip.members if clutter.can_be_row(p, settings.media)]
+    wanted = [f"/{folder.strip('/').casefold()}/" for folder in settings.image_columns] or ["/"]
     return all(any(folder in path for path in paths) for folder in wanted)
 
 
@@ -42,8 +41,8 @@ def survey(
     with _opened(context.tree, file) as zip:
         files = list(zip.walk("", Walk()))
         found = Found(zip, files, [f for f in files if names.is_metadata(f.path)], whole=True)
-        pictures = _pictures(zip, files, settings.image_columns, settling)
-        described = Descriptions(found, pictures, [], settling, settings.encoding)
+        pictures = _pictures(zip, files, settings, settling)
+        described = Descriptions(found, pictures, [], settling, settings)
         beside: list[str] = []
         if neighbours:
             named_rows, beside = neighbours.describe(file, [p.path for p in pictures])
@@ -57,7 +56,8 @@ def survey(
             if used:
                 metadata = as_json(values | msgspec.json.decode(metadata))
                 beside += used
-            rows.append(ZipRow([zip.members[p] for p in paths], own, metadata, entry.problem))
+            members = [zip.members[path] for path in paths]
+            rows.append(ZipRow(members, own, metadata, entry.problem, entry.span))
             read.update(paths, (member.path for member in own))
         rows.sort(key=lambda row: row.pictures[0].offset)
         columns = _columns(zip, rows)
@@ -82,21 +82,20 @@ def _opened(tree: Tree, file: SourceFile) -> Iterator[ZipTree]:
 
 
 def _pictures(
-    zip: ZipTree, files: list[SourceFile], columns: Sequence[str], settling: Settling
+    zip: ZipTree, files: list[SourceFile], settings: SourceSettings, settling: Settling
 ) -> list[Picture]:
     """A look at a member's first bytes unpacks it whole, so only a bare name gets one."""
-    not_rows = clutter.find(zip.members, columns)
+    not_rows = clutter.find(zip.members, settings.image_columns)
     files = [
         file
         for file in files
         if file.path not in not_rows
         and (
-            names.is_picture(file.path)
-            or clutter.is_raw(file.path)
+            clutter.can_be_row(file.path, settings.media)
             or (zip.local and not names.suffix(file.path))
         )
     ]
-    return entries.find_pictures(zip, files, [], settling)
+    return entries.find_pictures(zip, files, [], settling, settings.media)
 
 
 def _columns(zip: ZipTree, rows: list[ZipRow]) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Ready-made stage options. A preset's wording is part of users' recipes, so it never changes."""
 
+import re
 from typing import Any
 
 from caption_assets.errors import UsageError
@@ -75,7 +76,48 @@ PRESETS: dict[str, dict[str, Any]] = {
         "sampling": {"max_tokens": 256},
         "rules": {"required_phrases": ["{column:subject}"], "strip_openers": True},
     },
+    "motion": {
+        "prompts": [
+            "Describe what moves in this video in two or three sentences: who or what it is, what "
+            "it does, in which direction and how fast. Then say where it takes place. Speak of "
+            "the video as a whole, and not of frames."
+        ],
+        "sampling": {"max_tokens": 256},
+    },
+    "camera": {
+        "prompts": [
+            "Describe the camera work in this video in one or two sentences: the size of the "
+            "shot, the angle, and whether the camera is still, pans, tilts, zooms, follows "
+            "something or is held by hand. Name the subject that it shows, and mention any cut."
+        ],
+        "sampling": {"max_tokens": 256},
+    },
+    "events": {
+        "prompts": [
+            "Tell what happens in this video from its start to its end, in order, in one "
+            "paragraph. Say what is there at first, what changes, and how it ends. State only "
+            "what can be seen, and do not mention frames or their times."
+        ],
+        "sampling": {"max_tokens": 512},
+    },
 }
+
+_FOR_CLIPS = {
+    "short": "Describe this video in one or two sentences: what it shows, and what happens.",
+    "detailed": (
+        "Describe this video in one thorough paragraph. Start with the main subject and what it "
+        "does, in the order in which that happens. Then give the setting, colours and lighting, "
+        "and how the camera moves. Quote any legible text. State only what can be seen, and do "
+        "not mention frames or their times."
+    ),
+    "character": (
+        "The character in this video is called {column:subject}. Describe the video in two or "
+        "three sentences, and use that name, spelt exactly so, inside the first. Give what they "
+        "do, in order, and the clothing, setting, lighting and camera work. Say nothing of the "
+        "features that the character always has, such as face, eyes, hair, build and age."
+    ),
+}
+"""The other presets for pictures only have their word for the picture changed."""
 
 LATEST_VERSION = 2
 REVISED = ("ocr", "recaption")
@@ -83,12 +125,21 @@ REVISED = ("ocr", "recaption")
 PLAIN_PROMPT = "Describe the image in two or three sentences."
 """What `recaption` asks about a row that has no text."""
 
+_IMAGE = re.compile(r"\b([Tt]his|the) image\b")
 _BY_WORDING = {render(options["prompts"][0], {}): name for name, options in PRESETS.items()}
 
 
 def preset_of(template: str) -> str | None:
     """The preset that has this prompt, whichever column it reads."""
     return _BY_WORDING.get(render(template, {}))
+
+
+def for_clips(template: str) -> str:
+    """A preset's prompt in the words for a clip. A user's own prompt is never changed."""
+    preset = preset_of(template)
+    if preset is None and template != PLAIN_PROMPT:
+        return template
+    return _FOR_CLIPS.get(preset or "") or _IMAGE.sub(r"\1 video", template)
 
 
 def preset_options(name: str) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from caption_assets.steps.chat.defaults import default_sampling
 from caption_assets.steps.chat.presets import (
     DEFAULT_PRESET,
     PLAIN_PROMPT,
+    for_clips,
     preset_of,
     preset_options,
 )
@@ -91,9 +92,9 @@ class ChatStage(Stage):
             values = {**key_columns(row.key, self._source, row.zip_name), **values, **self._subject}
         for stage, texts in row.earlier.items():
             values = {**values, **stage.template_values(texts)}
-        return self.calls_for(values)
+        return self.calls_for(values, is_clip=row.media.is_clip)
 
-    def calls_for(self, values: Mapping[str, Any]) -> Iterator[Call]:
+    def calls_for(self, values: Mapping[str, Any], *, is_clip: bool = False) -> Iterator[Call]:
         """The stage's requests, with its templates filled in from `values`."""
         system, retry = (
             render(template, values) if template else None
@@ -107,7 +108,7 @@ class ChatStage(Stage):
             # A prompt that is listed twice asks for two samples, not for one sample twice.
             repeat = prompts[:position].count(prompt)
             mark = digest(self.fingerprint, system, repeat) if system or repeat else None
-            filled = render(prompt, values)
+            filled = render(for_clips(prompt) if is_clip else prompt, values)
             yield Call(filled, system, retry, mark or self.fingerprint, position, required)
 
     async def run(self, call: Call, row: StepInput) -> Answer:

@@ -42,7 +42,7 @@ def plan(
             f"{reason}\nOr pass --engine cpu. To use a build of vLLM that does run here, set "
             "CAPTION_ASSETS_VLLM to its program."
         )
-    command = _command(model, stage, settings, size.pictures)
+    command = _command(model, stage, settings, max(size.pictures, size.frames))
     groups = _groups(vllm_gpus(), settings.vllm.tensor_parallel_size)
     return [_server(model, stage, settings, size, command, group) for group in groups]
 
@@ -130,7 +130,8 @@ def _server(
     if group and not is_tight:
         command += ["--performance-mode", "throughput"]
     # What follows depends on which of the model's files are cached, so the id leaves it out.
-    plan_id = digest(command, extra, devices, models.contents(stage), size.pixels, size.text_tokens)
+    sizes = (size.pixels, size.text_tokens, *filter(None, [size.clip_pixels]))
+    plan_id = digest(command, extra, devices, models.contents(stage), *sizes)
     if pixels := sizing.pixel_limit(model, stage, size):
         command += ["--mm-processor-kwargs", json.dumps({"max_pixels": pixels})]
     length = None if is_tight else sizing.context_length(model, stage, size)

@@ -5,7 +5,7 @@ import re
 from caption_assets.steps.chat.rules.draft import ReplyDraft, RuleFault
 from caption_assets.steps.chat.rules.phrases import Wordings, own_sentences
 
-_PICTURE = r"(?:image|picture|photo(?:graph)?|attachment)s?"
+_PICTURE = r"(?:image|picture|photo(?:graph)?|attachment|video)s?"
 # "I don't see any pictures on the wall" is about the scene.
 _OF_THE_CHAT = (
     r"(?=\W*$|,| (?:attached|provided|included|uploaded|here|yet|directly|you|to |that you"

@@ -5,7 +5,7 @@ import re
 
 from caption_assets.steps.chat.rules.draft import ReplyDraft
 
-_PICTURE = r"(?:image|picture|photo|photograph)"
+_PICTURE = r"(?:image|picture|photo|photograph|video|clip)"
 # "This image is blurry" and "A photo of" say something, so they stay.
 _USUAL = re.compile(
     r"(?:(?:sure|certainly|of course)[,.!]\s+)?"

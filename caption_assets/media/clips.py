@@ -1,0 +1,118 @@
+"""The loader's part for video: it brings a clip within a decoder's reach, and hashes it."""
+
+import asyncio
+import hashlib
+import threading
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Hashable, Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from typing import BinaryIO, Concatenate, ParamSpec, TypeVar
+
+from caption_assets.logins import without_logins
+from caption_assets.media.info import PictureInfo
+from caption_assets.media.video import HEAD_BYTES, Container, Span, clip_hash, container_of
+from caption_assets.sources.base import Clip, ClipFile, Link
+from caption_assets.sources.clips.files import Spool, as_row_errors, pieces_of
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_FILES_KEPT = 8
+"""For further spans. A list that is not in order of its videos fetches one again."""
+
+
+@dataclass(frozen=True, slots=True)
+class LocalClip:
+    """A clip whose video is on this machine. Any copy of that lasts as long as this does."""
+
+    open: Callable[[], BinaryIO]
+    """The whole video. It raises FileChanged, here or on a read, rather than give other bytes."""
+    size: int
+    file_sha256: str
+    container: Container | None
+    span: Span | None = None
+
+    def pieces(self) -> Iterator[bytes]:
+        with as_row_errors():
+            yield from pieces_of(self.open())
+
+    def run(
+        self, job: Callable[Concatenate[BinaryIO, P], T], *arguments: P.args, **named: P.kwargs
+    ) -> T:
+        """Call one of `video.decoders` with the video. It blocks."""
+        with as_row_errors(), self.open() as file:
+            return job(file, *arguments, **named)
+
+    def as_source(self) -> Clip:
+        return Clip(ClipFile(self.pieces, self.open), self.span)
+
+
+def url_of(clip: Clip) -> str | None:
+    """A span's has a media fragment, as in `a.mp4#t=1.5,3`, so each span has its own address."""
+    if not isinstance(clip.file, Link):
+        return None
+    url = without_logins(clip.file.url)
+    return f"{url.partition('#')[0]}#t={clip.span.spelt(',')}" if clip.span else url
+
+
+class ClipFetcher:
+    """Fetches a video once for the spans of it that come close together. Use it from one loop."""
+
+    def __init__(self, threads: Executor, download: Callable[[str, Spool], Awaitable[object]]):
+        self._threads, self._download = threads, download
+        self._recent: OrderedDict[Hashable, asyncio.Task[LocalClip]] = OrderedDict()
+
+    async def fetch(self, clip: Clip) -> tuple[LocalClip, PictureInfo]:
+        local = await (self._shared(clip.file) if clip.span else self._fetch(clip.file))
+        sha256 = clip_hash(local.file_sha256, clip.span)
+        info = PictureInfo(sha256=sha256, bytes=local.size, url=url_of(clip))
+        return replace(local, span=clip.span), info
+
+    async def close(self) -> None:
+        tasks, self._recent = list(self._recent.values()), OrderedDict()
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _shared(self, file: ClipFile | Link) -> LocalClip:
+        name = file.url if isinstance(file, Link) else file.name or file
+        self._recent[name] = task = self._recent.pop(name, None) or asyncio.create_task(
+            self._fetch(file)
+        )
+        for old in [name for name, one in self._recent.items() if one.done()][:-_FILES_KEPT]:
+            del self._recent[old]
+        return await asyncio.shield(task)
+
+    async def _fetch(self, file: ClipFile | Link) -> LocalClip:
+        if isinstance(file, Link):
+            await self._download(file.url, copy := Spool())
+            file = copy.as_file()
+        source = file
+        return await stoppable(self._threads, lambda stop: _read_through(source, stop))
+
+
+async def stoppable(threads: Executor, work: Callable[[threading.Event], T]) -> T:
+    """Work in a thread that can take minutes, and so is told when nobody waits for it any more."""
+    stop = threading.Event()
+    try:
+        return await asyncio.get_running_loop().run_in_executor(threads, work, stop)
+    finally:
+        stop.set()
+
+
+def _read_through(file: ClipFile, stop: threading.Event) -> LocalClip:
+    """One pass hashes the video, and copies it if it cannot be read where it lies."""
+    content, size, head = hashlib.sha256(), 0, b""
+    copy = None if file.open else Spool()
+    with as_row_errors():
+        for piece in file.pieces():
+            if stop.is_set():
+                raise InterruptedError
+            content.update(piece)
+            head, size = head or piece[:HEAD_BYTES], size + len(piece)
+            if copy:
+                copy.write(piece)
+    open_file = copy.open if copy else file.open
+    assert open_file
+    return LocalClip(open_file, size, content.hexdigest(), container_of(head))
