@@ -14,7 +14,8 @@ Group = Literal["Caption", "Look and correct", "Deliver", "Dagster and clusters"
 # As a newcomer meets them. The groups follow their first commands, and an unlisted one comes last.
 _ORDER = (
     *("try", "run", "add"),
-    *("status", "view", "edit", "replace", "redo", "history", "report"),
+    *("status", "view", "edit", "replace", "tag", "leave-out", "redo", "undo"),
+    *("history", "report"),
     "export",
     *("ui", "backfill", "slurm"),
     *("doctor", "diff", "verify", "prune", "import", "rename", "rm"),

@@ -54,6 +54,9 @@ class SourceSidecars:
         is_rejected = text and self._edits.has_dismissed(content_hash(record.pictures), text)
         return None if is_rejected else text
 
+    def without_trigger_words(self, record: Record, text: str) -> str:
+        return self._bare(_path(record.key, record.raw_key), text)
+
     def version(self) -> str:
         """Changes when a person's sidecar in a local folder does."""
         listed = Batches(self._revision.manifest.listing, self._revision.dataset.blobs).paths()

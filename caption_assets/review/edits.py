@@ -13,6 +13,8 @@ from msgspec.structs import replace
 from caption_assets.digests import digest
 from caption_assets.errors import UsageError
 from caption_assets.pipeline.edit_keeper import address_in, locate_edits
+from caption_assets.review.current import Current
+from caption_assets.review.history import Done, counted
 from caption_assets.review.likenesses import keep_likenesses
 from caption_assets.review.selection import Query, plain_key
 from caption_assets.settings.schemas import schema_validator
@@ -33,7 +35,6 @@ from caption_assets.store.edits import (
     next_generation,
     reopened,
     save_batch,
-    save_edits,
 )
 from caption_assets.store.lost_edits import LostEdit, lost_edits
 from caption_assets.store.manifest import Place
@@ -51,15 +52,15 @@ _JOB_ID = re.compile(r"(.+):chunk:\d+:idx:(\d{1,18})")
 _MOST_NAMED = 5
 
 
-def find_row(revision: Revision, name: str) -> Entry:
+def find_row(now: Current, name: str) -> Entry:
     """The row with this job_id or key, or the row of the picture at this path."""
-    results = ResultsTable(revision)
+    revision, results = now.revision, now.results
     if entry := _by_job_id(results, name):
         return entry
     for key in filter(None, dict.fromkeys([name, _key_of_path(revision, name)])):
         found: dict[str, Entry] = {}
         for table in results.chunks():
-            for entry in table.entries(Query(key=key).rows_of(table)):
+            for entry in table.entries(Query(key=key).rows_of(table, now)):
                 found.setdefault(content_hash(entry.record.pictures), entry)
             if len(found) > 1:
                 ids = ", ".join(entry.job_id for entry in list(found.values())[:_MOST_NAMED])
@@ -138,25 +139,54 @@ def _checked_json(key: str, text: str, schema: Mapping[str, Any]) -> str:
     return line
 
 
-def save_edit(revision: Revision, entry: Entry, text: str | None) -> None:
-    """Set the row's caption, or with None withdraw it. `reconcile` must follow."""
+def save_edit(
+    now: Current, entry: Entry, text: str | None, *, dismissed: str | None = None
+) -> Done:
+    """Set the row's caption, which marks it as reviewed, or with None withdraw it.
+
+    `dismissed` is the text of a sidecar that the person rejects. `settle` must follow.
+    """
+    key, content = entry.record.key, content_hash(entry.record.pictures)
+    batch, done = EditBatch(captions={}), Done(rows=1, needs_reconciling=True)
     if text is None:
-        save_edits(revision.dataset.storage, {content_hash(entry.record.pictures): None})
-    else:
-        _save(revision, [(entry, checked_edit(revision, entry, text))], {})
+        batch.captions[content], batch.action = None, f"Withdrew the edit of {key}"
+    elif not (dismissed and text == entry.edit):
+        add_to_batch(batch, entry, checked_edit(now.revision, entry, text))
+        batch.action, done.newly_edited = f"Edited {key}", [entry]
+    if text is not None or dismissed:
+        batch.reviewed[content] = digest(entry.stored_captions)
+    if dismissed:
+        batch.dismissed[content], batch.action = dismissed, f"Set aside the sidecar of {key}"
+        if text is None and entry.edit is None:
+            del batch.captions[content]
+
+    def build(latest: EditState) -> EditBatch | None:
+        return batch if latest.times.get(content) == now.edits.times.get(content) else None
+
+    done.number, done.action = now.follower.commit(build), batch.action
+    if done.number is None:
+        raise UsageError(f"The caption of {key} was changed at this very moment. Try again.")
+    return done
 
 
-def with_caption(entry: Entry, position: int, text: str | None) -> str | None:
-    """The row's edit once one of its captions is set, or with None given back to the model."""
+def settle(revision: Revision, done: Done) -> None:
+    """The slow part of a change, which is already safe in the store."""
+    if done.needs_reconciling:
+        reconcile(revision)
+    keep_likenesses(revision, done.newly_edited)
+
+
+def with_captions(entry: Entry, texts: Mapping[int, str | None]) -> str | None:
+    """The row's edit once captions are set by position, or with None given back to the model."""
+    parts: dict[int, str | None]
     if isinstance(entry.edit, PartialEdit):
-        parts = {at: part for at, part in entry.edit.parts.items() if at != position}
+        parts = {**entry.edit.parts, **texts}
     elif entry.edit is None and len(entry.model_captions) > 1:
-        parts = {}
+        parts = dict(texts)
     else:
-        return text
-    if text is not None:
-        parts[position] = text
-    return PartialEdit.of(parts) if parts else None
+        return texts[0]
+    written = {at: text for at, text in parts.items() if text is not None}
+    return PartialEdit.of(written) if written else None
 
 
 def save_many(
@@ -174,7 +204,9 @@ def save_many(
             continue
         key, content = entry.record.key, content_hash(entry.record.pictures)
         is_rival = entry.edit not in (None, text)
-        if is_rival and (content, one_line(text)) in state.replaced:
+        if state.has_dismissed(content, text):
+            cause = f"you have set the sidecar of {key} aside"
+        elif is_rival and (content, one_line(text)) in state.replaced:
             cause = f"the sidecar of {key} holds an edit that you have since replaced"
         elif is_rival and (content, text) in state.declined:
             cause = f"{key} is the same picture as {state.keys[content]}, whose caption both have"
@@ -213,14 +245,19 @@ def take_from(revision: Revision, other: Dataset, notify: Callable[[str], None])
 def _save(
     revision: Revision, edits: Sequence[tuple[Entry, str]], declined: dict[str, list[str]]
 ) -> None:
-    batch = EditBatch(captions={}, declined=declined)
+    action = f"Took in {counted(len(edits), 'edit')}"
+    batch = EditBatch(captions={}, declined=declined, action=action)
     for entry, text in edits:
-        content = content_hash(entry.record.pictures)
-        batch.captions[content], batch.keys[content] = text, entry.record.key
-        batch.seen[content] = digest(entry.stored_captions)
-        batch.addresses[address_in(entry.chunk, entry.record)] = content
+        add_to_batch(batch, entry, text)
     save_batch(revision.dataset.storage, batch)
     keep_likenesses(revision, [entry for entry, _ in edits])
+
+
+def add_to_batch(batch: EditBatch, entry: Entry, text: str) -> None:
+    content = content_hash(entry.record.pictures)
+    batch.captions[content], batch.keys[content] = text, entry.record.key
+    batch.seen[content] = digest(entry.stored_captions)
+    batch.addresses[address_in(entry.chunk, entry.record)] = content
 
 
 def find_lost_edits(revision: Revision) -> list[LostEdit]:

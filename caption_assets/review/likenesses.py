@@ -22,6 +22,8 @@ def keep_likenesses(revision: Revision, entries: Sequence[Entry]) -> None:
     """The edits are saved already, so a picture that is slow or out of reach is passed over."""
     from caption_assets.media.image.likeness import Likeness
 
+    if not entries:
+        return
     going_on: queue.SimpleQueue[bool] = queue.SimpleQueue()
 
     def work() -> None:

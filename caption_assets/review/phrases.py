@@ -20,9 +20,11 @@ _FILLERS = re.compile(
 _Phrase = tuple[str, ...]
 
 
-def shared_phrases(captions: Sequence[str]) -> list[tuple[str, int]]:
+def shared_phrases(
+    captions: Sequence[str], least_share: float = _LEAST_SHARE
+) -> list[tuple[str, int]]:
     """Each with the number of captions that hold it, the commonest first."""
-    counts = _frequent([_WORD.findall(text.lower()) for text in captions])
+    counts = _frequent([_WORD.findall(text.lower()) for text in captions], least_share)
     parts = {
         part
         for phrase, count in counts.items()
@@ -37,9 +39,15 @@ def shared_phrases(captions: Sequence[str]) -> list[tuple[str, int]]:
     return sorted(found, key=lambda one: (-one[1], one[0]))
 
 
-def _frequent(captions: list[list[str]]) -> dict[_Phrase, int]:
+def common_phrases(captions: Sequence[str], least_share: float) -> list[tuple[str, int]]:
+    """Down to a small share, for browsing. None trails off, as `a cat on the` does."""
+    found = shared_phrases(captions, least_share)
+    return [(text, count) for text, count in found if not _FILLERS.fullmatch(text.split()[-1])]
+
+
+def _frequent(captions: list[list[str]], least_share: float) -> dict[_Phrase, int]:
     """Only a frequent phrase can start a longer one, so each round looks at fewer places."""
-    least = max(2, _LEAST_SHARE * len(captions))
+    least = max(2, least_share * len(captions))
     found: dict[_Phrase, int] = {}
     places = [(words, list(range(len(words)))) for words in captions]
     for length in range(1, _LONGEST + 1):

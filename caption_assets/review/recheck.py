@@ -8,14 +8,15 @@ from msgspec.structs import replace
 from caption_assets.engines.base import Call
 from caption_assets.engines.verdict import Reply
 from caption_assets.pipeline.repeats import Place, RepeatWatch, flag_stored
+from caption_assets.review.current import Current
 from caption_assets.review.redo import Marked, discarded, next_redo_number
+from caption_assets.review.replaced_records import keep_replaced
 from caption_assets.review.selection import Query
 from caption_assets.steps.chat.stage import ChatStage
 from caption_assets.steps.plan import Recipe
-from caption_assets.store.edits import BY_HAND, next_generation
+from caption_assets.store.edits import BY_HAND, EditBatch, next_generation
 from caption_assets.store.records import AWAITS_REDO, DRAFT, Output, Record, flags_of
 from caption_assets.store.revision import Revision
-from caption_assets.store.table import ResultsTable
 
 
 @dataclass
@@ -35,10 +36,12 @@ class Rechecked(Marked):
 def recheck(revision: Revision, query: Query, notify: Callable[[str], None]) -> Rechecked:
     found, number = Rechecked(), 0
     checker, watch = _RowChecker(revision.recipe, found), RepeatWatch(revision.recipe)
-    for table in ResultsTable(revision).chunks():
+    now = Current(revision)
+    for table in now.tables():
         changed: list[Record] = []
+        replaced: list[Record] = []
         repeating: list[Place] = []
-        for entry in table.entries(query.rows_of(table)):
+        for entry in table.entries(query.rows_of(table, now)):
             old = entry.record
             found.edited += entry.edit is not None
             if entry.edit is not None or old.status != "captioned" or BY_HAND in old.flags:
@@ -48,6 +51,7 @@ def recheck(revision: Revision, query: Query, notify: Callable[[str], None]) -> 
                 # A higher number makes reuse prefer these outputs to the ones that they replace.
                 number = number or next_redo_number(revision, notify)
                 changed.append(replace(record, redo=number))
+                replaced.append(old)
             if record.status != "captioned":
                 found.rows, found.last = found.rows + 1, entry
                 continue
@@ -55,6 +59,10 @@ def recheck(revision: Revision, query: Query, notify: Callable[[str], None]) -> 
             if flagged is not record:
                 repeating += [*earlier, (table.chunk, record.row)]
         if changed:
+            if not found.number:
+                action = "Applied today's quality rules to the captions"
+                found.number = now.log(EditBatch(captions={}, action=action, redo=number))
+            keep_replaced(revision, number, table.chunk, replaced)
             revision.results.commit(changed)
         flag_stored(revision.results, repeating)
         found.repeated += len(set(repeating))

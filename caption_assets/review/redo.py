@@ -1,43 +1,63 @@
 """Making chosen rows missing, so that the model is asked about them again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import groupby
 
 from caption_assets.engines import engine_kind
-from caption_assets.review.selection import Query
-from caption_assets.settings.skipping import SKIP_REASONS
+from caption_assets.review.current import Current
+from caption_assets.review.history import Done, counted
+from caption_assets.review.replaced_records import keep_replaced
 from caption_assets.store.accounting import account, missing_rows
 from caption_assets.store.earlier import awaiting_redo
-from caption_assets.store.edits import reopened
+from caption_assets.store.edits import REPLACED_RECORDS, EditBatch, reopened
 from caption_assets.store.key_index import KeyIndex
 from caption_assets.store.records import Record
 from caption_assets.store.revision import Revision
-from caption_assets.store.table import Entry, ResultsTable
+from caption_assets.store.table import Entry
 
 REDO = "redo"
 
 
 @dataclass
-class Marked:
+class Marked(Done):
     """The counts of the rows that a `redo` made missing, and the last of those rows."""
 
-    rows: int = 0
     edited: int = 0
     last: Entry | None = None
 
 
-def mark_for_redo(revision: Revision, query: Query, notify: Callable[[str], None]) -> Marked:
-    marked, number = Marked(), 0
-    for table in ResultsTable(revision).chunks():
-        found = table.entries(query.rows_of(table))
-        # The table shows a stand-in for such a row, which must not replace its stored caption.
-        if chosen := [entry for entry in found if entry.record.reason not in SKIP_REASONS]:
+def mark_for_redo(now: Current, rows: Iterable[Entry], notify: Callable[[str], None]) -> Marked:
+    """`rows` are in source order."""
+    marked, revision, number = Marked(), now.revision, 0
+    try:
+        for chunk, group in groupby(rows, lambda entry: entry.chunk):
+            # A row that `skip` leaves out is a stand-in, which must not replace its stored record.
+            wanted = set(chunk.wanted().tolist())
+            if not (chosen := [entry for entry in group if entry.record.row in wanted]):
+                continue
             number = number or next_redo_number(revision, notify)
+            keep_replaced(revision, number, chunk, [entry.record for entry in chosen])
             revision.results.commit([discarded(entry.record, number) for entry in chosen])
             marked.rows += len(chosen)
             marked.edited += sum(entry.edit is not None for entry in chosen)
             marked.last = chosen[-1]
+    finally:  # What was done before a Ctrl-C can be undone too.
+        if marked.rows:
+            marked.action = f"Sent {counted(marked.rows, 'row')} to be captioned again"
+            marked.number = now.log(EditBatch(captions={}, action=marked.action, redo=number))
+    return marked
+
+
+def waiting_for_redo(now: Current) -> Marked:
+    """The rows that an earlier `redo` made missing, and that no run has reached since."""
+    marked = Marked()
+    tallies = account(now.revision).items()
+    for table in now.tables(chunk for chunk, tally in tallies if REDO in tally.retryable):
+        rows = table.where("status = 'retryable' AND reason = $redo", {"redo": REDO})
+        marked.rows += len(rows)
+        marked.last = next(table.entries(rows[-1:]), marked.last)
     return marked
 
 
@@ -49,7 +69,10 @@ def discarded(record: Record, number: int) -> Record:
 def next_redo_number(revision: Revision, notify: Callable[[str], None]) -> int:
     with closing(KeyIndex(revision.dataset.storage)) as index:
         index.catch_up(notify)
-        return index.last_redo() + 1
+        last = index.last_redo()
+    # Rows with no output leave no trace in the index, and two redos must not share a folder.
+    kept = revision.dataset.storage.folders(f"{REPLACED_RECORDS}/{revision.manifest.recipe_id}")
+    return max([last, *(int(name) for name in kept if name.isdecimal())]) + 1
 
 
 def missing_up_to(revision: Revision, last: Entry) -> int:

@@ -1,6 +1,7 @@
 """A gallery in a thread of this process, and a client for it."""
 
 import asyncio
+import itertools
 import json
 import queue
 import threading
@@ -19,6 +20,7 @@ class Client:
     def __init__(self, address):
         self.address = address
         self.origin = address.rsplit("/", 2)[0]
+        self.listing, self._turns = {}, itertools.count()
 
     def send(self, path, method="GET", body=None, **headers):
         url = (self.origin if path.startswith("/") else self.address) + path
@@ -34,12 +36,26 @@ class Client:
         assert status == 200, body
         return json.loads(body)
 
+    def page(self, **query):
+        while (page := self.get("rows", **query))["rows"] is None:
+            pass
+        return page
+
     def rows(self, **query):
-        found, cursor = [], 0
-        while cursor is not None:
-            page = self.get("rows", cursor=cursor, **query)
-            found, cursor = found + page["rows"], page["cursor"]
-        return found
+        """All that a new search finds."""
+        self.listing = {"tab": "test", "turn": next(self._turns), **query}
+        found = []
+        while True:
+            page = self.page(start=len(found), **self.listing)
+            found += page["rows"][len(found) - page["start"] :]
+            if page["finished"] and len(found) == page["total"]:
+                return found
+
+    def post(self, path, **body):
+        """Within the last search."""
+        url, data = f"{path}?{urlencode(self.listing)}", json.dumps(body).encode()
+        status, _, reply = self.send(url, "POST", data, Origin=self.origin)
+        return status, json.loads(reply)
 
     def keys(self, **query):
         return [row["key"] for row in self.rows(**query)]
@@ -51,18 +67,13 @@ class Client:
         body, path = json.dumps(correction).encode(), f"edits/{row['id']}?snapshot={snapshot}"
         headers = {"Origin": self.origin} | headers
         status, _, reply = self.send(path, "PUT", body, **headers)
-        return status, json.loads(reply)
+        return status, json.loads(reply)["row"] if status == 200 else json.loads(reply)
 
 
 def aside(work, *arguments, **settings):
     """Playwright's event loop has this thread, and a run needs one of its own."""
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(work, *arguments, **settings).result()
-
-
-def keys_shown(page):
-    page.wait_for_selector("#rows[aria-busy=false]", state="attached")
-    return page.locator("#rows .key").all_inner_texts()
 
 
 @contextmanager

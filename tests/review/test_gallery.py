@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from caption_assets.review.gallery import catalogue
+from caption_assets.review.gallery import listing
 from tests.review.galleries import Client, gallery
 from tests.review.replies import captions, refusing
 from tests.support.cli import cli, finish, start
@@ -34,14 +34,14 @@ def test_pages_give_each_row_once_with_its_own_picture(tmp_path, endpoint, monke
     for number in range(3):
         write_parquet(tmp_path / f"data/{number}.parquet", range(number * 20, number * 20 + 20))
     revision = captioned(tmp_path / "data", endpoint, chunk_size=7, where="number % 10 <> 4")
-    monkeypatch.setattr(catalogue, "SCAN_ROWS", 10)
+    monkeypatch.setattr(listing, "_BATCH_ROWS", 10)
     with gallery(revision) as client:
         rows = client.rows(count=5)
         numbers = [number for number in range(60) if number % 10 != 4]
         assert [row["captions"] for row in rows] == [[f"A picture of number {n}."] for n in numbers]
         assert [number_in(client.send(f"small/{row['id']}/0")[2]) for row in rows] == numbers
         assert number_in(client.send(f"large/{rows[-1]['id']}/0")[2]) == 59
-        assert client.get("rows", q="number 59") == {"rows": [], "cursor": 14, "passed": 0}
+        assert client.page(start=1000, count=10)["start"] == 50
         assert len(client.rows(q="number 59")) == 1
 
 
@@ -62,7 +62,15 @@ def test_search_and_filters(revision):
             ({"min": 4, "max": 4}, ["00004.jpg"]),
         ]:
             assert client.keys(**query) == keys, query
-        for query in ("count=0", "cursor=-1", "min=many", "show=all", "compare=gone"):
+        for query in (
+            "count=-1",
+            "start=-1",
+            "sort=none",
+            "filter=words",
+            "min=many",
+            "show=all",
+            "compare=gone",
+        ):
             assert client.send(f"rows?{query}")[0] == 400
 
 

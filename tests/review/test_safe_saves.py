@@ -108,21 +108,8 @@ def test_search_finds_a_url(endpoint):
         urls = [host.url(1), host.url(22), host.not_found_url(3)]
         Path("urls.txt").write_text("\n".join(urls), encoding="utf-8")
         with gallery(captioned("urls.txt", endpoint, download=OWN_HOSTS)) as client:
-            assert [row["cursor"] for row in client.rows(q=urls[1])] == [1]
+            assert [row["name"][1] for row in client.rows(q=urls[1])] == [1]
             assert [row["reason"] for row in client.rows(q=urls[2])] == ["not_found"]
-
-
-def test_counts_agree_with_the_rows_across_several_requests(tmp_path, endpoint, monkeypatch):
-    revision = captioned(write_folder(tmp_path / "photos", range(23)), endpoint, chunk_size=4)
-    cli("redo", "set", "--match", "number 1", "--no-run")
-    monkeypatch.setattr(catalogue, "SCAN_ROWS", 5)
-    with gallery(revision) as client:
-        for query in ({}, {"show": "retryable"}):
-            total, cursor = 0, 0
-            while cursor is not None:
-                reply = client.get("counts", cursor=cursor, **query)
-                total, cursor = total + sum(n for _, n in reply["chunks"]), reply["cursor"]
-            assert total == len(client.rows(**query)) == (11 if query else 23)
 
 
 def test_sidecars_follow_edits_of_single_captions(photos, endpoint):

@@ -1,6 +1,6 @@
 """A real Chromium that can reach nothing but loopback."""
 
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
 
 from tests.support.needs import program
@@ -17,33 +17,41 @@ _LOOPBACK = {"127.0.0.1", "localhost", "::1"}
 
 
 @contextmanager
-def browser_page(width=1360, height=900, **context_options):
-    """A Playwright page. `page.outside` lists the URLs beyond loopback that it asked for, each of
-    which was aborted, and `page.errors` its uncaught exceptions.
-
-    While it is open this thread has a running event loop, so `asyncio.run` cannot be called.
-    """
+def chromium():
+    """While it is open this thread has a running event loop, so `asyncio.run` cannot be called."""
     from playwright.sync_api import sync_playwright
 
-    chromium = program("chromium")
+    path = program("chromium")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS)
-        try:
-            viewport = {"width": width, "height": height}
-            context = browser.new_context(viewport=viewport, **context_options)
-            context.set_default_timeout(120_000)
-            page = context.new_page()
-            page.outside, page.errors = [], []
+        browser = playwright.chromium.launch(executable_path=path, args=FLAGS)
+        with closing(browser):
+            yield browser
 
-            def abort(route):
-                page.outside.append(route.request.url)
-                route.abort()
 
-            context.route(_is_outside, abort)
-            page.on("pageerror", lambda error: page.errors.append(str(error)))
-            yield page
-        finally:
-            browser.close()
+@contextmanager
+def page_in(browser, width=1360, height=900, **context_options):
+    """A Playwright page. `page.outside` lists the URLs beyond loopback that it asked for, each of
+    which was aborted, and `page.errors` its uncaught exceptions."""
+    viewport = {"width": width, "height": height}
+    with closing(browser.new_context(viewport=viewport, **context_options)) as context:
+        context.set_default_timeout(120_000)
+        page = context.new_page()
+        page.outside, page.errors = [], []
+
+        def abort(route):
+            page.outside.append(route.request.url)
+            route.abort()
+
+        context.route(_is_outside, abort)
+        page.on("pageerror", lambda error: page.errors.append(str(error)))
+        yield page
+
+
+@contextmanager
+def browser_page(*size, **options):
+    """A page in a Chromium of its own."""
+    with chromium() as browser, page_in(browser, *size, **options) as page:
+        yield page
 
 
 def _is_outside(url):

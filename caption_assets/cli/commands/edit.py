@@ -8,6 +8,14 @@ from typer import Argument, Option
 from caption_assets.cli.app import command
 from caption_assets.cli.flags import NameArgument, StoreFlag, open_revision
 from caption_assets.cli.output import command_line, counted, notify, one_line, say
+from caption_assets.cli.row_flags import (
+    FilterFlag,
+    FlagFlag,
+    KeyFlag,
+    MatchFlag,
+    RowFlags,
+    conclude,
+)
 from caption_assets.errors import UsageError
 
 if TYPE_CHECKING:
@@ -22,7 +30,7 @@ def edit(
     ] = None,
     text: Annotated[str | None, Argument(metavar="TEXT", help="Its caption.")] = None,
     withdraw: Annotated[
-        bool, Option("--withdraw", help="Go back to the model's caption for the row.")
+        bool, Option("--withdraw", help="Go back to the model's caption for the rows.")
     ] = False,
     from_sidecars: Annotated[
         Path | None, Option(metavar="DIR", help="Take in the sidecars that a person changed.")
@@ -35,10 +43,18 @@ def edit(
         str | None,
         Option("--from", metavar="DATASET", help="Take its edits of the same pictures."),
     ] = None,
+    key: KeyFlag = None,
+    match: MatchFlag = "",
+    flag: FlagFlag = "",
+    filters: FilterFlag = None,
     store: StoreFlag = None,
 ) -> None:
     """Set a row's caption. It follows the picture through later runs, recipes and revisions."""
-    if other is not None:
+    if rows := RowFlags(key, match, flag, filters):
+        if not withdraw or row or from_sidecars or lost or other:
+            raise UsageError("Flags that choose rows go with --withdraw alone.")
+        _withdraw_many(open_revision(name, store), rows)
+    elif other is not None:
         if from_sidecars or row or withdraw or lost:
             raise UsageError("Give --from alone: it takes every edit that the pictures have there.")
         _take_from(open_revision(name, store), other)
@@ -54,17 +70,26 @@ def edit(
         )
 
 
+def _withdraw_many(revision: "Revision", rows: RowFlags) -> None:
+    from caption_assets.review.bulk import withdraw
+    from caption_assets.review.current import Current
+
+    now = Current(revision)
+    conclude(revision, withdraw(now, rows.entries(now)))
+
+
 def _edit_one(revision: "Revision", row: str, text: str | None, store: str | None) -> None:
-    from caption_assets.review.edits import find_row, reconcile, save_edit
+    from caption_assets.review.current import Current
+    from caption_assets.review.edits import find_row, save_edit, settle
     from caption_assets.settings.skipping import SKIP_REASONS
     from caption_assets.store.edits import BY_HAND
 
-    entry = find_row(revision, row)
+    now = Current(revision)
+    entry = find_row(now, row)
     key, by_hand = one_line(entry.record.key), BY_HAND in entry.record.flags
     if text is None and entry.edit is None and not by_hand:
         raise UsageError(f"{key} has no edit to withdraw.")
-    save_edit(revision, entry, text)
-    reconcile(revision)
+    settle(revision, save_edit(now, entry, text))
     again = command_line("run", revision.name, store=store)
     if text is None and by_hand:
         say(f"Withdrew the edit of {key}. The model wrote nothing for it, so it is missing again.")

@@ -8,9 +8,11 @@ from caption_assets.cli.app import command
 from caption_assets.cli.commands.run import caption_now
 from caption_assets.cli.flags import NameArgument, StoreFlag, open_revision
 from caption_assets.cli.output import command_line, counted, notify, say
+from caption_assets.cli.row_flags import FilterFlag, FlagFlag, KeyFlag, MatchFlag, RowFlags, choices
 from caption_assets.errors import UsageError
 
 if TYPE_CHECKING:
+    from caption_assets.review.current import Current
     from caption_assets.review.redo import Marked
     from caption_assets.review.selection import Query
     from caption_assets.store.revision import Revision
@@ -19,14 +21,11 @@ if TYPE_CHECKING:
 @command("redo", "Look and correct", 'photos --key "cats/*" --match "a dog"')
 def redo(
     name: NameArgument,
-    key: Annotated[
-        list[str] | None, Option(metavar="GLOB", help="Rows whose key matches. Repeatable.")
-    ] = None,
+    key: KeyFlag = None,
     reason: Annotated[str, Option(help="Rows that failed for this reason.")] = "",
-    flag: Annotated[str, Option(help="Rows with this flag, such as cut_off.")] = "",
-    match: Annotated[
-        str, Option(metavar="TEXT", help="Rows whose caption holds this, in any letter case.")
-    ] = "",
+    flag: FlagFlag = "",
+    match: MatchFlag = "",
+    filters: FilterFlag = None,
     recheck: Annotated[
         bool,
         Option(
@@ -37,17 +36,34 @@ def redo(
     no_run: Annotated[
         bool, Option("--no-run", help="Only make them missing, for a later run or backfill.")
     ] = False,
+    resume: Annotated[
+        bool, Option("--resume", help="Caption the rows that an earlier redo left missing.")
+    ] = False,
     store: StoreFlag = None,
 ) -> None:
     """Caption again the rows that meet all the conditions given, replacing their captions."""
-    from caption_assets.review.redo import missing_up_to
-    from caption_assets.review.selection import Query
+    from caption_assets.review.current import Current
+    from caption_assets.review.redo import missing_up_to, waiting_for_redo
 
-    if not (key or reason or flag or match.strip() or recheck):
-        raise UsageError('Choose rows with --key, --reason, --flag or --match. For all: --key "*".')
+    rows = RowFlags(key, match, flag, filters, reason)
+    if resume and (rows or recheck or no_run):
+        raise UsageError("Give --resume alone: its rows have been chosen already.")
+    if not (rows or recheck or resume):
+        raise UsageError(
+            'Choose rows with --key, --reason, --flag, --match or --filter. For all: --key "*".'
+        )
     revision = open_revision(name, store)
-    query = Query(keys=key or (), reason=reason, flag=flag, caption=match)
-    marked = _recheck(revision, query) if recheck else _choose(revision, query, store)
+    if resume:
+        marked = waiting_for_redo(Current(revision))
+        say(f"Found {counted(marked.rows, 'row')} to caption again.")
+    elif recheck:
+        marked = _recheck(revision, rows.query(revision))
+    else:
+        marked = _choose(Current(revision), rows, store)
+    if marked.number:
+        notify(
+            f"To get the old captions back: {revision.dataset.command('undo', str(marked.number))}"
+        )
     if marked.last is None:
         return
     if no_run:
@@ -60,12 +76,10 @@ def redo(
     raise Exit(caption_now(revision, store, limit))
 
 
-def _choose(revision: "Revision", query: "Query", store: str | None) -> "Marked":
+def _choose(now: "Current", rows: RowFlags, store: str | None) -> "Marked":
     from caption_assets.review.redo import mark_for_redo, repeats_itself
 
-    marked = mark_for_redo(revision, query, notify)
-    if marked.last is None:
-        raise UsageError(f"No row of {revision.name} matches. {_choices(revision)}")
+    revision, marked = now.revision, mark_for_redo(now, rows.entries(now), notify)
     say(f"Chose {counted(marked.rows, 'row')} to caption again.")
     if marked.edited:
         notify(
@@ -86,7 +100,7 @@ def _recheck(revision: "Revision", query: "Query") -> "Marked":
 
     found = recheck(revision, query, notify)
     if not (found.checked or found.edited):
-        raise UsageError(f"No captioned row of {revision.name} matches. {_choices(revision)}")
+        raise UsageError(f"No captioned row of {revision.name} matches. {choices(revision)}")
     say(
         f"Rechecked {counted(found.checked, 'row')}: {found.cleaned:,} cleaned, "
         f"{found.rejected:,} to caption again."
@@ -100,14 +114,3 @@ def _recheck(revision: "Revision", query: "Query") -> "Marked":
         if rows:
             say(f"  {counted(rows, 'row')} {what}")
     return found
-
-
-def _choices(revision: "Revision") -> str:
-    from caption_assets.store.accounting import account
-    from caption_assets.store.tally import add_up
-
-    tally = add_up(account(revision).values())
-    reasons, flags = (
-        ", ".join(n) or "none" for n in (tally.reasons | tally.retryable, tally.flags)
-    )
-    return f"Its reasons: {reasons}. Its flags: {flags}. A --key must match the whole key."

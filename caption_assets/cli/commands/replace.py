@@ -1,4 +1,4 @@
-"""`replace`: put one phrase for another in all that the models wrote, and will write."""
+"""`replace`: put one phrase for another, by a rule over all captions or in chosen rows."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,10 +7,20 @@ from typer import Argument, Option
 from caption_assets.cli.app import command
 from caption_assets.cli.flags import NameArgument, StoreFlag, open_revision
 from caption_assets.cli.output import counted, notify, say
+from caption_assets.cli.row_flags import (
+    CHOOSE,
+    DryRunFlag,
+    FilterFlag,
+    FlagFlag,
+    KeyFlag,
+    MatchFlag,
+    RowFlags,
+    rewrite_rows,
+)
 from caption_assets.errors import UsageError
 
 if TYPE_CHECKING:
-    from caption_assets.store.revision import Revision
+    from caption_assets.review.current import Current
 
 
 @command("replace", "Look and correct", 'photos "a woman" ohwx')
@@ -21,60 +31,66 @@ def replace(
     ] = None,
     new: Annotated[str | None, Argument(metavar="NEW", help='Give "" to remove them.')] = None,
     withdraw: Annotated[bool, Option("--withdraw", help="Undo the rule for OLD.")] = False,
+    regex: Annotated[
+        bool, Option("--regex", help="OLD is a regular expression. For chosen rows only.")
+    ] = False,
+    dry_run: DryRunFlag = False,
+    key: KeyFlag = None,
+    match: MatchFlag = "",
+    flag: FlagFlag = "",
+    filters: FilterFlag = None,
     store: StoreFlag = None,
 ) -> None:
-    """Replace a phrase in the model's captions, now and later, by a rule that can be undone."""
-    from caption_assets.store.replacements import load_replacements, save_replacement
+    """Replace a phrase in the model's captions, now and later, or as edits of chosen rows."""
+    from caption_assets.review.bulk import replacing
+    from caption_assets.review.current import Current
+    from caption_assets.review.rules import set_rule, under_rules
+    from caption_assets.review.selection import Query
+    from caption_assets.store.replacements import load_replacements
 
-    revision = open_revision(name, store)
-    dataset = revision.dataset
-    rules = load_replacements(dataset.storage)
-    if old is None and not withdraw:
+    now, rows = Current(open_revision(name, store)), RowFlags(key, match, flag, filters)
+    if old is None and not (withdraw or rows):
+        rules = load_replacements(now.revision.dataset.storage)
         for one, other in rules.items():
             say(f"{one!r} becomes {other!r}")
         if not rules:
-            say(f"{revision.name} has no replacements.")
-        return
-    old = _checked(old or "")
-    if not old or withdraw == (new is not None):
+            say(f"{now.revision.name} has no replacements.")
+    elif not (old and old.strip()) or withdraw == (new is not None):
         raise UsageError('Give a phrase, and then either its replacement, "" or --withdraw.')
-    if new is not None:
-        _add(revision, old, _checked(new))
-    elif old.lower() in map(str.lower, rules):
-        save_replacement(dataset.storage, old, None)
-        say(f"Withdrew the rule for {old!r}.")
+    elif new is None:
+        if rows or dry_run:
+            raise UsageError("--withdraw takes only the phrase of a rule. For rows, use `undo`.")
+        say(set_rule(now, old, None).message)
+    elif rows:
+        rewrite_rows(now, rows.entries(now), replacing(old, new, regex=regex), dry_run=dry_run)
+    elif regex:
+        raise UsageError(f"A rule takes whole words, so --regex needs rows. {CHOOSE}")
+    elif dry_run:
+        rewrite_rows(now, under_rules(Query().entries(now)), replacing(old, new), dry_run=True)
     else:
-        raise UsageError(f"No rule replaces {old!r}. To list them: {dataset.command('replace')}")
+        _add(now, old, new)
 
 
-def _checked(phrase: str) -> str:
-    phrase = " ".join(phrase.split())
-    if any(ord(letter) < 32 or 0xD800 <= ord(letter) <= 0xDFFF for letter in phrase):
-        raise UsageError(f"{phrase!a} is not valid text. Give it in UTF-8.")
-    return phrase
-
-
-def _add(revision: "Revision", old: str, new: str) -> None:
-    from caption_assets.steps.column_types import TEXT
+def _add(now: "Current", old: str, new: str) -> None:
+    from caption_assets.review.bulk import checked_phrase
+    from caption_assets.review.rules import set_rule
     from caption_assets.store.edits import laid_over
-    from caption_assets.store.replacements import Replacements, phrase_pattern, save_replacement
-    from caption_assets.store.table import entries
+    from caption_assets.store.replacements import Replacements, phrase_pattern
 
-    recipe, dataset = revision.recipe, revision.dataset
-    if all(stage.schema != TEXT for stage in (*recipe.chat_stages, recipe.caption_stage)):
-        raise UsageError(
-            f"{revision.name}'s captions are JSON, which `replace` could break. "
-            "Change the prompt, or correct a row with `edit`."
-        )
-    save_replacement(dataset.storage, old, new)
-    rules = Replacements.of(revision)
+    old, new = checked_phrase(old), checked_phrase(new)
+    set_rule(now, old, new)
+    rules = Replacements.of(now.revision)
     others = Replacements({a: b for a, b in rules.rules.items() if a != old})
     changed = edited = 0
-    for entry in entries(revision):
+    for entry in now.results.entries():
         texts = [one.text or "" for one in entry.record.outputs if one.stage in rules.stages]
         changed += any(rules.apply(text) != others.apply(text) for text in texts)
         edited += any(map(phrase_pattern(old).search, laid_over(entry.edit, ()).values()))
+    command = now.revision.dataset.command
     say(f"{old!r} becomes {new!r} in {counted(changed, 'row')}, and in later captions.")
     if edited:
-        notify(f"Your own words stay as you wrote them, in {counted(edited, 'edit')} with {old!r}.")
-    notify(f"To undo it: {dataset.command('replace', old, '--withdraw')}")
+        notify(
+            f"Your own words stay as you wrote them, in {counted(edited, 'edit')} with {old!r}. "
+            f"To change those too: {command('replace', old, new, '--match', old)}"
+        )
+    notify(f"To undo it: {command('replace', old, '--withdraw')}")

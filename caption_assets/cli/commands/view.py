@@ -1,6 +1,7 @@
 """`view`: the gallery, on loopback."""
 
 import signal
+import sys
 from contextlib import suppress
 from typing import Annotated
 
@@ -33,14 +34,15 @@ def view(
         if not no_open:
             _open_browser(address)
 
+    words = ["redo", revision.name, "--resume", "--store", revision.dataset.store.location]
+    redo_command = [sys.executable, "-m", "caption_assets", *words]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
-        asyncio.run(serve(revision, port, announce, notify))
+        asyncio.run(serve(revision, port, announce, notify, redo_command))
 
 
 def _open_browser(address: str) -> None:
     import os
-    import sys
     import threading
     import webbrowser
 

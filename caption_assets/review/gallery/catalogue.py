@@ -2,29 +2,32 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
-
-import msgspec
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
 
 from caption_assets.errors import StoreError, UsageError
-from caption_assets.review.gallery.comparing import counterparts, legend, other_recipes
-from caption_assets.review.gallery.rows import RowName, described, outcome
-from caption_assets.review.selection import Query
-from caption_assets.store.accounting import account
-from caption_assets.store.chunks import Chunk
+from caption_assets.exports.notes import Notes
+from caption_assets.exports.source_sidecars import SourceSidecars
+from caption_assets.review.current import Current
+from caption_assets.review.gallery.comparing import other_recipes
+from caption_assets.review.gallery.listing import Listing
+from caption_assets.review.gallery.rows import RowName
+from caption_assets.review.gallery.search import Filters, Place
+from caption_assets.store.chunks import Chunk, Rows
 from caption_assets.store.datasets import Dataset
 from caption_assets.store.edits import Edits
+from caption_assets.store.left_out import Copies
 from caption_assets.store.revision import Revision
-from caption_assets.store.table import Entry, ResultsTable
-from caption_assets.store.tally import add_up
+from caption_assets.store.table import ChunkTable, Entry
 
-SCAN_ROWS = 25_000
-"""A request stops searching after the chunk that takes it past this many records."""
-_SCAN_CHUNKS = 100
 _SNAPSHOTS_KEPT = 4
+_TABS_KEPT = 8
+_PLACES_KEPT = 20_000_000
+"""In all the listings together. A sorted one takes eight bytes for each."""
 PICTURE_CHANGED = "This row has another picture now. Reload the page to see it."
+
+Wanted = Iterable[tuple[Chunk, Sequence[int] | Rows]]
 
 
 class Stale(UsageError):
@@ -33,131 +36,113 @@ class Stale(UsageError):
     def __init__(self, message: str, now: Entry | None = None) -> None:
         super().__init__(message)
         self.now = now
+        self.described: object = None
+        """The same, as the page is told of it."""
 
 
-@dataclass(frozen=True)
-class GalleryPage:
-    """One page of the rows that a search found."""
+class _Held(NamedTuple):
+    """A tab's listing, and what it was worked out from."""
 
-    entries: list[Entry]
-    cursor: int | None
-    """Where to go on from, unless this was the end."""
-    passed: int
-    """How many matches the first row's chunk has before that row."""
-
-
-@dataclass(frozen=True)
-class Counts:
-    """How many rows a search finds in a stretch of the dataset."""
-
-    chunks: list[tuple[int, int]]
-    """The first cursor of each chunk that has matches, and their number."""
-    cursor: int | None
+    turn: int
+    filters: Filters
+    version: int
+    listing: Listing
 
 
 class Catalogue:
-    """One revision's rows. A cursor is a chunk's position times the chunk size, plus an offset."""
+    """One revision's rows, and the listing that each tab is on."""
 
     def __init__(self, revision: Revision) -> None:
         self.revision = revision
         self.snapshot = _snapshot(revision)
-        self.edits = Edits(revision.dataset.storage)
-        self._size = revision.manifest.chunk_size
-        self._chunks = list(revision.chunks())
-        self._positions = {(c.shard.id, c.number): at for at, c in enumerate(self._chunks)}
-        self._others = other_recipes(revision)
+        self.others = other_recipes(revision)
+        self.chunks = {(chunk.shard.id, chunk.number): chunk for chunk in revision.chunks()}
+        self._edits = Edits(revision.dataset.storage)
+        self._copies = Copies(revision)
+        self._lock = threading.Lock()
+        self._held: OrderedDict[str, _Held] = OrderedDict()
 
-    def overview(self) -> dict[str, Any]:
-        revision = self.revision
-        return {
-            "name": revision.name,
-            "dataset": revision.manifest.dataset_id,
-            "snapshot": self.snapshot,
-            "superseded": max(revision.dataset.manifest_numbers()) > revision.manifest.number,
-            "tally": msgspec.structs.asdict(add_up(account(revision, self._chunks).values())),
-            "end": len(self._chunks) * self._size,
-            "step": self._size,
-            "recipes": [legend(each, revision) for each in (revision, *self._others.values())],
-        }
+    def now(self) -> Current:
+        return Current(self.revision, self._edits, self._copies)
 
-    def page(self, query: Query, cursor: int, count: int, skip: int = 0) -> GalleryPage:
-        """Up to `count` matches. It may have fewer, or none, and still not be the last.
+    @cached_property
+    def sidecars(self) -> SourceSidecars:
+        return SourceSidecars(self.revision, Notes())
 
-        `skip` passes over that many matches of the cursor's chunk.
-        """
-        first = cursor // self._size
-        window = self._chunks[first : first + _SCAN_CHUNKS]
-        found: list[Entry] = []
-        scanned, passed, stop = 0, 0, first + len(window)
-        for table in self._results().chunks(window):
-            offset = self._start(table.chunk) - table.chunk.start
-            every, room = query.rows_of(table), count - len(found)
-            matches = every[every + offset >= cursor][skip if table.chunk == window[0] else 0 :]
-            if len(matches) and not found:
-                passed = len(every) - len(matches)
-            found += table.entries(matches[:room])
-            if len(matches) > room:
-                return GalleryPage(found, int(matches[room]) + offset, passed)
-            scanned += len(table.rows)
-            if scanned >= SCAN_ROWS:
-                stop = self._start(table.chunk) // self._size + 1
+    def is_superseded(self) -> bool:
+        return _snapshot(Revision(self.revision.dataset)) != self.snapshot
+
+    def listing(self, filters: Filters, place: Place) -> Listing:
+        """The tab's own while its turn lasts. A new turn looks at the dataset afresh."""
+        with self._lock:
+            held = self._held.get(place.tab)
+            if held and held.turn > place.turn:
+                raise Stale("A later search has taken the place of this one.")
+            if not (held and held[:2] == (place.turn, filters) and held.listing.is_sound):
+                held = self._new(filters, place.turn)
+            self._hold(place.tab, held)
+            return held.listing
+
+    def whole_listing(self, filters: Filters, place: Place) -> Listing:
+        """The very rows that the tab was shown, for a change to all of them."""
+        held = self._held.get(place.tab)
+        if held and held[:2] == (place.turn, filters):
+            held.listing.wait_for(float("inf"), None)
+            if held.listing.is_sound:
+                return held.listing
+        raise Stale("The list of matches is out of date. Reload the page, and select them again.")
+
+    def _new(self, filters: Filters, turn: int) -> _Held:
+        now, revision = self.now(), self.revision
+        stored = revision.stored(self.chunks.values())
+        version = hash((now.edits.number, *(file.path for _, files in stored for file in files)))
+        for other in self._held.values():
+            if (other.filters, other.version) == (filters, version) and other.listing.is_sound:
+                return other._replace(turn=turn)
+        listing = Listing(now, stored, filters.query(revision), filters.order(revision))
+        return _Held(turn, filters, version, listing)
+
+    def _hold(self, tab: str, held: _Held) -> None:
+        before = {one.listing for one in self._held.values()}
+        self._held[tab] = held
+        self._held.move_to_end(tab)
+        while True:
+            after = {one.listing for one in self._held.values()}
+            is_small = len(after) == 1 or sum(one.total for one in after) <= _PLACES_KEPT
+            if is_small and len(self._held) <= _TABS_KEPT:
                 break
-        return GalleryPage(found, self._cursor(stop), passed)
+            self._held.popitem(last=False)
+        for listing in before - after:
+            listing.is_cancelled = True
 
-    def counts(self, query: Query, cursor: int) -> Counts:
-        """From the cursor's chunk on. With no filter, a finished chunk need not be read."""
-        first = cursor // self._size
-        found: dict[Chunk, int] = {}
-        if query == Query():
-            for chunk, tally in account(self.revision, self._chunks[first:]).items():
-                if not tally.missing:
-                    found[chunk] = chunk.total - chunk.skipped
-        unread = [chunk for chunk in self._chunks[first:] if chunk not in found]
-        unread, later = unread[:_SCAN_CHUNKS], unread[_SCAN_CHUNKS:]
-        stop = self._start(later[0]) // self._size if later else len(self._chunks)
-        scanned = 0
-        for table in self._results().chunks(unread):
-            found[table.chunk] = len(query.rows_of(table))
-            scanned += len(table.rows)
-            if scanned >= SCAN_ROWS:
-                stop = self._start(table.chunk) // self._size + 1
-                break
-        counted = [(self._start(c), n) for c in self._chunks[first:stop] if (n := found.get(c))]
-        return Counts(counted, self._cursor(stop))
+    def close(self) -> None:
+        for held in list(self._held.values()):
+            held.listing.is_cancelled = True
 
-    def entry(self, name: RowName) -> Entry:
-        """Raises Stale unless the row still has the pictures that the page was shown."""
-        position = self._positions.get((name.shard, name.row // self._size))
-        if position is not None:
-            entry = self._results().entry(self._chunks[position], name.row)
-            if entry and RowName.of(entry) != name:
-                raise Stale(PICTURE_CHANGED)
-            if entry:
-                return entry
-        raise Stale("The dataset no longer has this row. Reload the page.")
+    def tables(self, now: Current, wanted: Wanted) -> Iterator[ChunkTable]:
+        """With only the wanted rows of each chunk."""
+        rows = dict(wanted)
+        return (table.only(rows[table.chunk]) for table in now.tables(rows))
 
-    def described(self, entries: Sequence[Entry], compare: str = "") -> list[dict[str, Any]]:
-        """`compare` is the id of another recipe, whose results for the same pictures are added."""
-        others: Sequence[Entry | None] = [None] * len(entries)
-        if compare:
-            if compare not in self._others:
-                raise UsageError("The dataset has no results of that recipe. Choose another.")
-            others = counterparts(self._others[compare], self.revision, entries)
-        return [
-            described(entry)
-            | {"cursor": self._start(entry.chunk) + entry.record.row - entry.chunk.start}
-            | {"other": other and outcome(other)}
-            for entry, other in zip(entries, others, strict=True)
-        ]
+    def grouped(self, places: Iterable[tuple[str, int]]) -> Wanted:
+        """Shards and rows, by chunk and in source order."""
+        rows: dict[tuple[str, int], list[int]] = {}
+        for shard, row in places:
+            rows.setdefault((shard, row // self.revision.manifest.chunk_size), []).append(row)
+        return [(chunk, rows[place]) for place, chunk in self.chunks.items() if place in rows]
 
-    def _results(self) -> ResultsTable:
-        return ResultsTable(self.revision, self.edits.in_force())
+    def entries(self, now: Current, names: Sequence[RowName]) -> list[Entry]:
+        """Raises Stale unless each row still has the pictures that the page was shown."""
+        tables = self.tables(now, self.grouped((name.shard, name.row) for name in names))
+        found = [entry for table in tables for entry in table.entries()]
+        if len(found) < len({name[:2] for name in names}):
+            raise Stale("The dataset no longer has this row. Reload the page.")
+        if set(map(RowName.of, found)) != set(names):
+            raise Stale(PICTURE_CHANGED)
+        return found
 
-    def _start(self, chunk: Chunk) -> int:
-        return self._positions[chunk.shard.id, chunk.number] * self._size
-
-    def _cursor(self, position: int) -> int | None:
-        return position * self._size if position < len(self._chunks) else None
+    def entry(self, name: RowName, now: Current | None = None) -> Entry:
+        return self.entries(now or self.now(), [name])[0]
 
 
 class Snapshots:
@@ -178,8 +163,12 @@ class Snapshots:
                     self._kept[snapshot] = Catalogue(revision)
             self._kept.move_to_end(snapshot)
             while len(self._kept) > _SNAPSHOTS_KEPT:
-                self._kept.popitem(last=False)
+                self._kept.popitem(last=False)[1].close()
             return self._kept[snapshot]
+
+    def close(self) -> None:
+        for catalogue in list(self._kept.values()):
+            catalogue.close()
 
     def _revision(self, snapshot: str) -> Revision:
         if not snapshot:
@@ -191,5 +180,5 @@ class Snapshots:
 
 
 def _snapshot(revision: Revision) -> str:
-    """A revision gains rows as runs count its shards, and that moves its cursors."""
+    """A revision gains rows as runs count its shards."""
     return f"{revision.manifest.number}-{len(revision.uncounted())}"

@@ -18,19 +18,21 @@ _BATCHES_AT_ONCE = 3
 
 
 class Pictures:
-    """Makes the gallery's thumbnails. Call it from the event loop."""
+    """Makes the gallery's thumbnails. Any thread may ask."""
 
     def __init__(self) -> None:
         self._kept: OrderedDict[RowName, Future[Thumbnails]] = OrderedDict()
+        self._lock = threading.Lock()
         self._turns = {size: threading.Semaphore(_BATCHES_AT_ONCE) for size in (SMALL, LARGE)}
 
     def expect(self, revision: Revision, entries: Sequence[Entry]) -> None:
         """Start on the small pictures that are not at hand, or that could not be had last time."""
-        new = [entry for entry in entries if entry.record.pictures and not self._has(entry)]
-        for entry, future in zip(new, self._start(revision, new, SMALL), strict=True):
-            self._kept[RowName.of(entry)] = future
-        while len(self._kept) > _MOST_KEPT:
-            self._kept.popitem(last=False)
+        with self._lock:
+            new = [entry for entry in entries if entry.record.pictures and not self._has(entry)]
+            for entry, future in zip(new, self._start(revision, new, SMALL), strict=True):
+                self._kept[RowName.of(entry)] = future
+            while len(self._kept) > _MOST_KEPT:
+                self._kept.popitem(last=False)
 
     def expected(self, name: RowName) -> Future[Thumbnails] | None:
         return self._kept.get(name)

@@ -36,6 +36,7 @@ def described(entry: Entry) -> dict[str, Any]:
     written = laid_over(entry.edit, ())
     return outcome(entry) | {
         "id": "/".join(map(str, name)),
+        "name": name,
         "job_id": entry.job_id,
         "key": record.key,
         "content": name.content,

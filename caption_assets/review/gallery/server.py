@@ -5,31 +5,32 @@ import os
 import re
 import secrets
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
-from typing import Annotated, Literal
 
 import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from caption_assets.errors import CaptionAssetsError, UsageError
+from caption_assets.review.gallery.answers import Answers, Question
 from caption_assets.review.gallery.catalogue import Catalogue, Snapshots, Stale
 from caption_assets.review.gallery.pictures import Pictures
-from caption_assets.review.gallery.rows import RowName, described
-from caption_assets.review.gallery.saving import Correction, Saver
-from caption_assets.review.selection import Query
+from caption_assets.review.gallery.redo_runs import RedoRuns
+from caption_assets.review.gallery.rows import RowName
+from caption_assets.review.gallery.saving import Saver
+from caption_assets.review.gallery.search import parsed
 from caption_assets.store.revision import Revision
 
+_KINDS = {"js": "text/javascript", "css": "text/css"}
 _FILES = {
-    "": ("gallery/index.html", "text/html"),
+    "": ("gallery/page/index.html", "text/html"),
     "theme.css": ("pages/theme.css", "text/css"),
-    "gallery.css": ("gallery/gallery.css", "text/css"),
 } | {
-    script.name: (f"gallery/{script.name}", "text/javascript")
-    for script in files("caption_assets.review.gallery").iterdir()
-    if script.name.endswith(".js")
+    file.name: (f"gallery/page/{file.name}", _KINDS[ending])
+    for file in files("caption_assets.review.gallery").joinpath("page").iterdir()
+    if (ending := file.name.rpartition(".")[2]) in _KINDS
 }
 _HEADERS = {
     "Content-Security-Policy": (
@@ -49,42 +50,20 @@ _WRONG_ADDRESS = (
     "This address is incomplete, or is from an earlier `caption-assets view`. Open the whole "
     "address that the command printed last."
 )
-_WORD_COUNT = "A number of words must be a whole number, 0 or more."
-_SEARCH_RULES = {"min": _WORD_COUNT, "max": _WORD_COUNT, "q": "Search for 1,000 letters at most."}
-
-_Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
-
-
-class _Search(msgspec.Struct):
-    """The query string of a request for rows."""
-
-    q: Annotated[str, msgspec.Meta(max_length=1000)] = ""
-    show: Literal["", "captioned", "failed", "retryable", "edited"] = ""
-    reason: str = ""
-    flag: str = ""
-    min: _Count | None = None
-    max: _Count | None = None
-    compare: str = ""
-    cursor: _Count = 0
-    skip: _Count = 0
-    count: Annotated[int, msgspec.Meta(ge=1, le=200)] = 48
-
-    def query(self) -> Query:
-        return Query(
-            anywhere=self.q.strip(),
-            status="" if self.show == "edited" else self.show,
-            edited=self.show == "edited",
-            reason=self.reason,
-            flag=self.flag,
-            min_words=self.min,
-            max_words=self.max,
-        )
+_MOST_BODY_BYTES = 16 << 20
 
 
 async def serve(
-    revision: Revision, port: int, announce: Callable[[str], None], notify: Callable[[str], None]
+    revision: Revision,
+    port: int,
+    announce: Callable[[str], None],
+    notify: Callable[[str], None],
+    redo_command: Sequence[str] = (),
 ) -> None:
-    """Serve until cancelled. `announce` is given the address once it answers."""
+    """Serve until cancelled. `announce` is given the address once it answers.
+
+    `redo_command` captions the rows that the page sends back. Without it they stay missing.
+    """
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
@@ -94,7 +73,9 @@ async def serve(
         ) from None
     token = secrets.token_urlsafe(16)
     with listener, ThreadPoolExecutor(1, "reconcile") as background:
-        app = _Gallery(revision, background, notify).application(token)
+        runs, snapshots = RedoRuns(redo_command), Snapshots(revision.dataset)
+        answers = Answers(Saver(background, runs, notify), runs, Pictures())
+        app = _Gallery(snapshots, answers).application(token)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
         await runner.setup()
         try:
@@ -102,51 +83,57 @@ async def serve(
             announce(f"http://127.0.0.1:{listener.getsockname()[1]}/{token}/")
             await asyncio.Event().wait()
         finally:
+            runs.stop()
+            snapshots.close()
             await runner.cleanup()
 
 
 class _Gallery:
     """The handlers of the gallery's requests."""
 
-    def __init__(
-        self, revision: Revision, background: ThreadPoolExecutor, notify: Callable[[str], None]
-    ) -> None:
-        self._snapshots = Snapshots(revision.dataset)
-        self._pictures = Pictures()
-        self._saver = Saver(background, notify)
+    def __init__(self, snapshots: Snapshots, answers: Answers) -> None:
+        self._snapshots = snapshots
+        self._answers = answers
+        self._pictures = answers.pictures
 
     def application(self, token: str) -> web.Application:
-        app = web.Application(middlewares=[_guard])
-        app.router.add_get(f"/{token}/overview", self._overview)
-        app.router.add_get(f"/{token}/rows", self._rows)
-        app.router.add_get(f"/{token}/counts", self._counts)
-        app.router.add_put(f"/{token}/edits/{_ROW}", self._edit)
+        app = web.Application(middlewares=[_guard], client_max_size=_MOST_BODY_BYTES)
+        answers = self._answers
+        for method, path, answer in (
+            ("GET", "overview", answers.overview),
+            ("GET", "rows", answers.rows),
+            ("GET", "terms", answers.terms),
+            ("GET", "changes", answers.changes),
+            ("GET", f"history/{_ROW}", answers.history),
+            ("PUT", f"edits/{_ROW}", answers.edit),
+            ("POST", f"drafts/{_ROW}", answers.draft),
+            ("POST", "preview", answers.preview),
+            ("POST", "actions", answers.act),
+            ("POST", "undo", answers.undo),
+        ):
+            app.router.add_route(method, f"/{token}/{path}", self._handler(answer))
         picture = rf"/{token}/{{size:small|large}}/{_ROW}/{{index:\d{{1,4}}}}"
         app.router.add_get(picture, self._picture)
-        app.router.add_get(f"/{token}/{{name:[a-z.]*}}", _file)
+        app.router.add_get(f"/{token}/{{name:[a-z._]*}}", _file)
         app.on_response_prepare.append(_add_headers)
         return app
+
+    def _handler(self, answer: Callable[[Question], object]) -> Handler:
+        async def handle(request: web.Request) -> web.Response:
+            asked = Question(
+                await self._catalogue(request),
+                *parsed(request.query),
+                since=request.query.get("since", ""),
+                name=_row_of(request) if "row" in request.match_info else None,
+                body=await request.read(),
+            )
+            return _json(await asyncio.to_thread(answer, asked))
+
+        return handle
 
     async def _catalogue(self, request: web.Request) -> Catalogue:
         """A page's first request names no snapshot, and so gets the latest."""
         return await asyncio.to_thread(self._snapshots.get, request.query.get("snapshot", ""))
-
-    async def _overview(self, request: web.Request) -> web.Response:
-        catalogue = await self._catalogue(request)
-        return _json(await asyncio.to_thread(catalogue.overview))
-
-    async def _rows(self, request: web.Request) -> web.Response:
-        catalogue, search = await self._catalogue(request), _search_of(request)
-        page = await asyncio.to_thread(
-            catalogue.page, search.query(), search.cursor, search.count, search.skip
-        )
-        self._pictures.expect(catalogue.revision, page.entries)
-        rows = await asyncio.to_thread(catalogue.described, page.entries, search.compare)
-        return _json({"rows": rows, "cursor": page.cursor, "passed": page.passed})
-
-    async def _counts(self, request: web.Request) -> web.Response:
-        catalogue, search = await self._catalogue(request), _search_of(request)
-        return _json(await asyncio.to_thread(catalogue.counts, search.query(), search.cursor))
 
     async def _picture(self, request: web.Request) -> web.Response:
         large = request.match_info["size"] == "large"
@@ -160,17 +147,6 @@ class _Gallery:
             return _json({"error": made.problem or "The row has no such picture."}, 404)
         return web.Response(body=made.jpegs[index], content_type="image/jpeg")
 
-    async def _edit(self, request: web.Request) -> web.Response:
-        catalogue = await self._catalogue(request)
-        try:
-            correction = msgspec.json.decode(await request.read(), type=Correction)
-        except (msgspec.DecodeError, UnicodeError):
-            raise UsageError(
-                "The caption could not be read. Remove any broken characters, and save it again."
-            ) from None
-        saved = await asyncio.to_thread(self._saver.save, catalogue, _row_of(request), correction)
-        return _json(described(saved))
-
 
 @web.middleware
 async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -183,9 +159,9 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     except web.HTTPNotFound:
         return _refusal(request, _WRONG_ADDRESS, 404)
     except web.HTTPRequestEntityTooLarge:
-        return _refusal(request, "That is too long for a caption.", 413)
+        return _refusal(request, "That is too much for one request.", 413)
     except Stale as error:
-        return _json({"error": str(error), "now": error.now and described(error.now)}, 409)
+        return _json({"error": str(error), "now": error.described}, 409)
     except (UsageError, UnicodeError) as error:
         return _refusal(request, str(error), 400)
     except CaptionAssetsError as error:
@@ -209,16 +185,6 @@ async def _file(request: web.Request) -> web.Response:
     path, kind = _FILES[request.match_info["name"]]
     body = files("caption_assets.review").joinpath(path).read_bytes()
     return web.Response(body=body, content_type=kind, charset="utf-8")
-
-
-def _search_of(request: web.Request) -> _Search:
-    for name, value in request.query.items():
-        try:
-            msgspec.convert({name: value}, _Search, strict=False)
-        except msgspec.ValidationError:
-            unusable = f"The address has a value of '{name}' that cannot be used. Remove it."
-            raise UsageError(_SEARCH_RULES.get(name, unusable)) from None
-    return msgspec.convert(dict(request.query), _Search, strict=False)
 
 
 def _row_of(request: web.Request) -> RowName:

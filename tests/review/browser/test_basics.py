@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.review.galleries import gallery, keys_shown
+from tests.review.browser.steps import keys_shown
+from tests.review.galleries import aside, gallery
 from tests.review.replies import refusing
-from tests.support.browser import browser_page
-from tests.support.cli import cli, exported
+from tests.support.cli import cli, exported, finish, start
 from tests.support.datasets import captioned
 from tests.support.pictures import painted, write_folder
 
@@ -16,7 +16,9 @@ NAME = "<script>window.ran = 1<script>\"'.jpg"
 
 
 def test_search_and_edit_from_the_keyboard_reach_the_next_export(tmp_path, endpoint, page):
-    revision = captioned(write_folder(tmp_path / "photos", range(60)), endpoint, chunk_size=25)
+    revision = aside(
+        captioned, write_folder(tmp_path / "photos", range(60)), endpoint, chunk_size=25
+    )
     with gallery(revision) as client:
         page.goto(client.address)
         assert len(keys_shown(page)) == 48
@@ -45,9 +47,9 @@ def test_search_and_edit_from_the_keyboard_reach_the_next_export(tmp_path, endpo
 
 def test_failures_and_another_recipe_are_shown(tmp_path, endpoint, page):
     photos = write_folder(tmp_path / "photos", range(3))
-    old = captioned(photos, endpoint)
+    old = aside(captioned, photos, endpoint)
     endpoint.script = refusing(1)
-    with gallery(captioned(photos, endpoint, prompts=["Look again."])) as client:
+    with gallery(aside(captioned, photos, endpoint, prompts=["Look again."])) as client:
         page.goto(client.address)
         keys_shown(page)
         page.get_by_label("Reason").select_option("refusal")
@@ -59,14 +61,16 @@ def test_failures_and_another_recipe_are_shown(tmp_path, endpoint, page):
         assert page.inner_text(".other") == "A picture of number 1."
 
 
-def test_markup_in_a_caption_or_a_file_name_stays_text(tmp_path, endpoint):
+def test_markup_in_a_caption_or_a_file_name_stays_text(tmp_path, endpoint, page):
     (tmp_path / "photos").mkdir()
     (tmp_path / "photos" / NAME).write_bytes(painted(1))
     endpoint.script = lambda _: CAPTION
-    revision = captioned(tmp_path / "photos", endpoint, prompts=["<script>window.ran = 1</script>"])
+    revision = aside(
+        captioned, tmp_path / "photos", endpoint, prompts=["<script>window.ran = 1</script>"]
+    )
     cli("report", "set")
-    cli("try", "set")
-    with gallery(revision) as client, browser_page() as page:
+    finish(start("try", "set"))
+    with gallery(revision) as client:
         pages = [Path(name).absolute().as_uri() for name in ("set-report.html", "set-try.html")]
         for address in (*pages, f"{client.address}?q=<script>"):
             page.goto(address)
@@ -76,4 +80,3 @@ def test_markup_in_a_caption_or_a_file_name_stays_text(tmp_path, endpoint):
             assert NAME in page.inner_text("main")
             assert page.locator("body script").count() == 0
             assert page.evaluate("window.ran") is None
-        assert page.outside == []

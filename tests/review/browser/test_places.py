@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.review.galleries import aside, gallery, keys_shown
-from tests.support.cli import cli
+from tests.review.browser.steps import keys_shown
+from tests.review.galleries import aside, gallery
+from tests.support.cli import cli, finish, start
 from tests.support.datasets import captioned
 from tests.support.pictures import painted, write_folder
 
@@ -29,6 +30,7 @@ def test_the_address_holds_the_place_with_totals_and_a_jump(tmp_path, endpoint, 
         is_at("00096.jpg", "97\N{EN DASH}110 of 110 rows")
         page.reload()
         is_at("00096.jpg", "97\N{EN DASH}110 of 110 rows")
+        assert page.locator(".card:focus").get_attribute("aria-label") == "00109.jpg"
         assert (page.input_value("#page"), page.inner_text("#page-count")) == ("3", "of 3")
         page.keyboard.press("p")
         is_at("00048.jpg", "49\N{EN DASH}96 of 110 rows")
@@ -51,6 +53,7 @@ def test_accents_are_found_and_mistakes_get_a_sentence(tmp_path, endpoint, page)
         keys_shown(page)
         assert 'starts with the text "Dear diary,"' in page.inner_text(".own")
         assert page.inner_text(".frame span").startswith("This file is not a picture")
+        page.get_by_text("More filters").click()
         page.get_by_label("Fewest words").fill("-1")
         assert keys_shown(page) == []
         assert page.inner_text("#state") == "A number of words must be a whole number, 0 or more."
@@ -70,9 +73,9 @@ def test_a_comparison_follows_a_rename_and_says_what_differs(tmp_path, endpoint,
 
 @pytest.fixture
 def written_pages(tmp_path, endpoint):
-    captioned(write_folder(tmp_path / "photos", range(2)), endpoint)
+    aside(captioned, write_folder(tmp_path / "photos", range(2)), endpoint)
     cli("report", "set")
-    cli("try", "set", "--prompt", "One.", "--prompt", "Two.")
+    finish(start("try", "set", "--prompt", "One.", "--prompt", "Two."))
 
 
 def test_try_and_report_are_readable_at_390_pixels(written_pages, page):

@@ -1,31 +1,20 @@
 """In Chromium: no word that a person types in the gallery is lost, or put on another picture."""
 
+from pathlib import Path
+
 import pytest
+from playwright.sync_api import expect
 
 from caption_assets.store.edits import load_edits
-from tests.review.galleries import aside, gallery, keys_shown
-from tests.review.replies import captions
-from tests.support.datasets import added, captioned
+from tests.review.browser.steps import card, drafts, keys_shown, save, told, visit, write
+from tests.review.galleries import aside, gallery
+from tests.review.replies import captions, refusing
+from tests.support.cli import cli, exported
+from tests.support.datasets import added, captioned, tally
 from tests.support.pictures import number_in, painted, write_folder
+from tests.support.web import PictureHost
 
 pytestmark = pytest.mark.heavy
-
-
-def write(page, key, text, shortcut="e"):
-    page.get_by_role("article", name=key).focus()
-    page.keyboard.press(shortcut)
-    page.keyboard.press("ControlOrMeta+a")
-    page.keyboard.insert_text(text)
-
-
-def save(page, key, text, shortcut="e"):
-    write(page, key, text, shortcut)
-    page.keyboard.press("Enter")
-    page.get_by_role("article", name=key).locator(".editor").wait_for(state="detached")
-
-
-def drafts(page, within="#rows"):
-    return page.locator(f"{within} textarea").evaluate_all("all => all.map(one => one.value)")
 
 
 def test_a_replaced_picture_refuses_the_save_and_gets_its_own_thumbnail(tmp_path, endpoint, page):
@@ -108,7 +97,8 @@ def test_a_draft_survives_whatever_the_page_does(tmp_path, endpoint, page):
         while not held:
             page.wait_for_timeout(20)
         held[0].continue_()
-        page.get_by_text("A copy.").wait_for()
+        card(page, "00000-copy.jpg").locator(".tag.edited").wait_for()
+        card(page, "00000.jpg").locator(".tag.edited").wait_for()
         page.keyboard.type(" on a pond")
         for composing in ({"isComposing": True}, {"keyCode": 229}):
             page.dispatch_event("textarea", "keydown", {"key": "Enter"} | composing)
@@ -130,11 +120,11 @@ def test_each_of_three_captions_is_edited_and_withdrawn_alone(tmp_path, endpoint
         keys_shown(page)
         save(page, "00001.jpg", "Second.", "2")
         save(page, "copy.jpg", "Third.", "3")
-        assert page.locator("#rows .text").all_inner_texts() == [own, "Second.", "Third."] * 2
+        expect(page.locator("#rows .text")).to_have_text([own, "Second.", "Third."] * 2)
         page.get_by_label("Edit caption 2").first.click()
         page.get_by_role("button", name="Withdraw edit").click()
         page.wait_for_selector(".editor", state="detached")
-        assert page.locator("#rows .text").all_inner_texts() == [own, own, "Third."] * 2
+        expect(page.locator("#rows .text")).to_have_text([own, own, "Third."] * 2)
     assert captions(revision)["copy.jpg"] == [own, own, "Third."]
 
 
@@ -152,3 +142,39 @@ def test_a_tab_from_before_a_restart_says_so_and_hands_its_draft_on(tmp_path, en
         page.goto(client.address)
         keys_shown(page)
         assert drafts(page) == ["A heron."]
+
+
+def test_a_url_that_serves_another_picture_is_found_and_gets_its_own_thumbnail(endpoint, page):
+    settings = {"download": {"allow_private_hosts": True}}
+    with PictureHost() as host:
+        Path("urls.txt").write_text(f"{host.url(1)}\n{host.url(22)}\n", encoding="utf-8")
+        revision = aside(captioned, "urls.txt", endpoint, **settings)
+        with gallery(revision) as client:
+            [key] = visit(page, f"{client.address}?q={host.url(1)}")
+            write(page, key, "The first picture.")
+            host.picture = lambda _: painted(7)
+            cli("redo", "set", "--match", "number 1", "--no-run")
+            aside(captioned, "urls.txt", endpoint, **settings)
+            page.keyboard.press("Enter")
+            assert "another picture" in page.inner_text("[role=alert]:visible")
+            assert drafts(page) == ["The first picture."]
+            with page.expect_response("**/small/**") as thumbnail:
+                page.reload()
+            assert number_in(thumbnail.value.body()) == 7
+            assert page.inner_text("#rows .text") == "A picture of number 7."
+    assert not load_edits(revision.dataset.storage)
+
+
+def test_a_failed_row_is_captioned_withdrawn_and_captioned_again(tmp_path, endpoint, page):
+    endpoint.script = refusing(1)
+    revision = aside(captioned, write_folder(tmp_path / "photos", [1, 2]), endpoint)
+    with gallery(revision) as client:
+        visit(page, client.address)
+        save(page, "00001.jpg", "A heron.")
+        page.keyboard.press("w")
+        told(page, "Withdrew")
+        card(page, "00001.jpg").get_by_text("to try again").wait_for()
+        save(page, "00001.jpg", "An egret.")
+        page.get_by_text("2 captioned").wait_for()
+    assert tally(revision).missing == 0
+    assert exported("set")[0]["captions"] == ["An egret."]

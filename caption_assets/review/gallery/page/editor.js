@@ -1,10 +1,13 @@
 // The editor of one caption. What is typed goes straight into a draft, so a redraw loses nothing.
 
-import { putCorrection } from "./api.js";
-import { block, button, element, isComposing, line } from "./dom.js";
+import { post, putCorrection } from "./api.js";
+import { block, button, debounced, element, fill, isComposing, line } from "./dom.js";
 import { draftOf, dropDraft, keepDraft } from "./drafts.js";
+import { meter } from "./measures.js";
+import { emit } from "./state.js";
+import { complain } from "./toast.js";
 
-/** `caption` is one of `row.shown`. `view` has `onSaved(row, now)` and `onClosed(row, editor)`. */
+/** `caption` is one of `row.shown`. `view` has `onSaved(row, done)` and `onClosed(row, editor)`. */
 export function editor(row, caption, view) {
   const { position } = caption;
   const draft = draftOf(row, position);
@@ -12,6 +15,13 @@ export function editor(row, caption, view) {
   const value = draft?.text ?? caption.text ?? "";
   const area = element("textarea", { value, ariaLabel: "Caption", dir: "auto" });
   const problem = element("div", { className: "notice", role: "alert", hidden: true });
+
+  const length = block("length", meter(row.exported));
+  const measure = debounced(async (signal) => {
+    const typed = { position, replaces, text: area.value };
+    const exported = await post(`drafts/${row.id}`, typed, signal).catch(() => undefined);
+    if (exported !== undefined) fill(length, meter(exported));
+  }, 200);
 
   const keep = () =>
     area.value === (replaces ?? "")
@@ -24,9 +34,10 @@ export function editor(row, caption, view) {
   }
 
   function refused(error) {
+    if (!made.isConnected) complain(new Error(`${row.key} is not saved. ${error.message}`));
     problem.hidden = false;
     problem.replaceChildren(line("problem", `${error.message} Your text is kept, but not saved.`));
-    if (!error.now) return;
+    if (!error.now || !made.isConnected) return;
     // The person is now shown the other text, so a second save replaces it knowingly.
     replaces = error.now.shown.find((one) => one.position === position)?.text ?? null;
     keep();
@@ -56,16 +67,23 @@ export function editor(row, caption, view) {
     button("Save", "primary", submit),
     button("Cancel", "", close),
     caption.edited && button("Withdraw edit", "", () => send(null)),
+    length,
   );
   const made = block("editor", area, problem, actions);
   made.dataset.position = position;
-  area.oninput = keep;
+  area.oninput = () => {
+    keep();
+    measure();
+  };
   made.onkeydown = (event) => {
     event.stopPropagation();
     const saving = event.key === "Enter" && event.target === area && !event.shiftKey;
     if (isComposing(event) || !(saving || event.key === "Escape")) return;
     event.preventDefault();
-    (saving ? submit : close)();
+    const isUntouched = area.value === replaces;
+    const goesOn = saving && (event.ctrlKey || event.metaKey);
+    (saving && !(goesOn && isUntouched) ? submit : close)();
+    if (goesOn) emit("next", isUntouched && row);
   };
   return made;
 }

@@ -1,0 +1,34 @@
+"""A dataset's rows as they stand at one moment, with all that people have done to them."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from caption_assets.store.chunks import Chunk
+from caption_assets.store.edits import EditBatch, Edits
+from caption_assets.store.left_out import Copies, LeftOut
+from caption_assets.store.revision import Revision
+from caption_assets.store.table import ChunkTable, ResultsTable
+
+
+class Current:
+    """Reads the edits once. A long-lived caller passes `follower` and `copies` to spare reads."""
+
+    def __init__(
+        self, revision: Revision, follower: Edits | None = None, copies: Copies | None = None
+    ) -> None:
+        self.revision = revision
+        self.follower = follower or Edits(revision.dataset.storage)
+        self.copies = copies or Copies(revision)
+        self.edits = self.follower.state()
+        self.left_out = LeftOut(self.edits.left_out, self.copies)
+
+    @cached_property
+    def results(self) -> ResultsTable:
+        return ResultsTable(self.revision, self.edits.captions)
+
+    def log(self, batch: EditBatch) -> int | None:
+        """Save a change that holds whatever else has happened meanwhile, and give its number."""
+        return self.follower.commit(lambda _: batch)
+
+    def tables(self, chunks: Iterable[Chunk] | None = None) -> Iterator[ChunkTable]:
+        return self.results.chunks(chunks)
