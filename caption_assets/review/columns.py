@@ -13,11 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from caption_assets.errors import UsageError
-from caption_assets.review.scores import doubtful_sentences, is_judge
+from caption_assets.review.scores import caption_judges, doubtful_sentences
 from caption_assets.steps.base import Stage
 from caption_assets.steps.column_types import TEXT
+from caption_assets.steps.judges.match import MatchStage
+from caption_assets.steps.judges.verify import VerifyStage
 from caption_assets.steps.text import count_words
 from caption_assets.store import sql
+from caption_assets.store.chunks import Rows
 from caption_assets.store.edits import EditState
 from caption_assets.store.revision import Revision
 from caption_assets.store.table import ChunkTable
@@ -91,15 +94,14 @@ def firsts(lists: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def _stage_columns(stage: Stage, revision: Revision) -> Iterator[Column]:
-    column = partial(Column, judges_caption=is_judge(stage, revision))
-    kind, one_value = stage.settings.step_kind, stage.column_type
-    if stage.output_count > 1:
-        one_value = one_value.value_type
-    if kind == "verify":
-        count = partial(_parsed, stage, lambda found: len(doubtful_sentences(stage, found)))
-        yield column(stage.field, count, worst="high")
+    column = partial(Column, judges_caption=stage in caption_judges(revision))
+    one_value = stage.column_type.value_type if stage.output_count > 1 else stage.column_type
+    if isinstance(stage, VerifyStage):
+        yield column(stage.field, partial(_unverified, stage), worst="high")
+    elif isinstance(stage, MatchStage):
+        yield column(stage.field, partial(_lowest, stage), worst="low")
     elif _is_number(one_value):
-        yield column(stage.field, partial(_numbers, stage), worst="low" if kind == "match" else "")
+        yield column(stage.field, partial(_numbers, stage))
     elif pa.types.is_struct(one_value):
         for part in one_value:
             is_number = _is_number(part.type)
@@ -115,16 +117,41 @@ def _is_number(kind: pa.DataType) -> bool:
     return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind))
 
 
-def _texts(stage: Stage, table: ChunkTable) -> pa.Array:
-    """The stage's first output for each captioned row."""
+def _outputs(stage: Stage, table: ChunkTable) -> tuple[Rows, pa.Array]:
+    """The stage's texts for the captioned rows, and the position of each one's row."""
     outputs = table.records["outputs"].combine_chunks()
-    flat = outputs.flatten()
-    own = np.flatnonzero(pc.equal(flat.field("stage"), stage.name).to_numpy(False))
-    owners, first = np.unique(pc.list_parent_indices(outputs).to_numpy()[own], return_index=True)
-    places = np.full(len(outputs), -1)
-    places[owners] = own[first]
+    flat, owners = outputs.flatten(), pc.list_parent_indices(outputs).to_numpy()
     is_done = pc.equal(table.records["status"], "captioned").to_numpy()
-    return flat.field("text").take(pa.array(places, mask=(places < 0) | ~is_done))
+    own = np.flatnonzero(
+        pc.equal(flat.field("stage"), stage.name).to_numpy(False) & is_done[owners]
+    )
+    texts = flat.field("text").take(own)
+    has_text = pc.binary_length(texts).fill_null(0).to_numpy() > 0
+    return owners[own][has_text], texts.filter(has_text)
+
+
+def _texts(stage: Stage, table: ChunkTable) -> pa.Array:
+    """The stage's first output for each row."""
+    owners, texts = _outputs(stage, table)
+    places = np.full(len(table.records), -1)
+    places[owners[::-1]] = np.arange(len(owners))[::-1]
+    return texts.take(pa.array(places, mask=places < 0))
+
+
+def _lowest(stage: MatchStage, table: ChunkTable) -> pa.Array:
+    """A row with several captions is as bad as the worst of them."""
+    owners, texts = _outputs(stage, table)
+    scores = np.full(len(table.records), np.nan)
+    np.fmin.at(scores, owners, texts.cast(pa.float64()).to_numpy())
+    return pa.array(scores, mask=np.isnan(scores))
+
+
+def _unverified(stage: VerifyStage, table: ChunkTable) -> pa.Array:
+    owners, texts = _outputs(stage, table)
+    verdicts = map(msgspec.json.decode, texts.to_pylist())
+    counts = [len(doubtful_sentences(stage, one)) for one in verdicts]
+    rows = len(table.records)
+    return pa.array(np.bincount(owners, counts, rows), mask=np.bincount(owners, None, rows) == 0)
 
 
 def _numbers(stage: Stage, table: ChunkTable) -> pa.Array:

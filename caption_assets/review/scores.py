@@ -3,22 +3,22 @@
 from collections.abc import Mapping
 from typing import Any
 
-from caption_assets.steps.base import Stage
+from caption_assets.steps.judges.base import JudgeStage
 from caption_assets.store.revision import Revision
 
-JUDGES_FLAGS = ("low_match", "unverified")
+
+def caption_judges(revision: Revision) -> list[JudgeStage]:
+    """Those that score the caption, and not another stage or a column."""
+    recipe = revision.recipe
+    judges = (stage for stage in recipe.stages if isinstance(stage, JudgeStage))
+    return [stage for stage in judges if stage.target is recipe.caption_stage]
 
 
-def is_judge(stage: Stage, revision: Revision) -> bool:
-    """Whether the stage scores the caption, as opposed to nothing or to another column."""
-    return stage.settings.step_kind in ("match", "verify")
+def caption_flags(revision: Revision) -> set[str]:
+    """The flags that no longer hold once a person has rewritten the caption."""
+    return {stage.flag for stage in caption_judges(revision)}
 
 
-def threshold(stage: Stage) -> float:
-    return float(getattr(stage, "threshold", 0))
-
-
-def doubtful_sentences(stage: Stage, verdicts: Any) -> list[Mapping[str, Any]]:
-    """Those of a `verify` stage's `{sentence, score}` that fall short."""
-    scored = (one for one in verdicts or () if one.get("score") is not None)
-    return [one for one in scored if one["score"] < threshold(stage)]
+def doubtful_sentences(stage: JudgeStage, verdicts: Any) -> list[Mapping[str, Any]]:
+    """Those of a `verify` stage's `{sentence, score}` that fall short, or that have no score."""
+    return [one for one in verdicts if not stage.passes([one])]

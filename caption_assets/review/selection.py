@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from caption_assets.errors import UsageError
 from caption_assets.review.columns import Column, column_named, word_counts
 from caption_assets.review.current import Current
-from caption_assets.review.scores import JUDGES_FLAGS
+from caption_assets.review.scores import caption_flags
 from caption_assets.review.tags import has_tag
 from caption_assets.store import sql
 from caption_assets.store.chunks import Mask, Rows
@@ -116,7 +116,7 @@ class Query:
                 yield _mask(pc.equal(records[name], plain_key(value)))
         if self.flag:
             yield _any(records["flags"], lambda flags: pc.equal(flags, plain_key(self.flag)))
-        if self.flag in JUDGES_FLAGS and table.edits:
+        if self.flag and table.edits and self.flag in caption_flags(now.revision):
             yield ~np.array(list(map(now.edits.is_rewritten, table.contents)), bool)
         if self.mark:
             yield _marked(self.mark, table, now)

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import msgspec
+
 from caption_assets.errors import UsageError
-from caption_assets.exports.templates import stage_texts
 from caption_assets.review.columns import Column, columns_of
 from caption_assets.review.duplicates import group_labels
 from caption_assets.review.gallery.catalogue import Catalogue
@@ -15,9 +16,10 @@ from caption_assets.review.gallery.rows import RowName, described, outcome
 from caption_assets.review.gallery.search import Filters, Shaping
 from caption_assets.review.gallery.trainer import ExportPreview
 from caption_assets.review.phrases import common_phrases
-from caption_assets.review.scores import JUDGES_FLAGS, doubtful_sentences, is_judge
+from caption_assets.review.scores import caption_flags, caption_judges, doubtful_sentences
 from caption_assets.review.tags import tags_in
 from caption_assets.sources import folders
+from caption_assets.steps.judges.verify import VerifyStage
 from caption_assets.store.records import content_hash
 from caption_assets.store.sidecars import one_line
 from caption_assets.store.table import ChunkTable, Entry
@@ -41,8 +43,9 @@ class Describer:
             for name, column in columns_of(now.revision).items()
             if (column.worst or name in asked) and name not in ("flags", "key", "caption")
         ]
-        stages = (one for one in now.revision.recipe.stages if is_judge(one, now.revision))
-        self._verifiers = [one for one in stages if one.settings.step_kind == "verify"]
+        judges = caption_judges(now.revision)
+        self._verifiers = {one.name: one for one in judges if isinstance(one, VerifyStage)}
+        self._scores_flags = caption_flags(now.revision)
 
     def rows(
         self, places: Sequence[tuple[str, int]], compare: str = ""
@@ -73,8 +76,9 @@ class Describer:
         groups = group_labels(self._now.revision, table)[0] if self._is_grouped else None
         for at, entry in enumerate(table.entries()):
             content, row = content_hash(entry.record.pictures), described(entry)
-            if is_rewritten := edits.is_rewritten(content):
-                row["flags"] = [flag for flag in row["flags"] if flag not in JUDGES_FLAGS]
+            is_rewritten = edits.is_rewritten(content)
+            # The scores themselves are shown in their place.
+            row["flags"] = [flag for flag in row["flags"] if flag not in self._scores_flags]
             shown = ((column, own[at]) for column, own in values if own[at] is not None)
             row |= {
                 "values": [
@@ -90,11 +94,9 @@ class Describer:
             yield entry, row
 
     def _doubts(self, entry: Entry) -> Iterator[dict[str, Any]]:
-        for stage in self._verifiers:
-            for text in stage_texts(entry, stage):
-                verdicts = stage.value([text] * stage.output_count)
-                verdicts = verdicts[0] if stage.output_count > 1 else verdicts
-                for one in doubtful_sentences(stage, verdicts):
+        for output in entry.record.outputs if entry.model_captions else ():
+            if output.text and (stage := self._verifiers.get(output.stage)):
+                for one in doubtful_sentences(stage, msgspec.json.decode(output.text)):
                     yield {**one, "sentence": entry.replacements.apply(one["sentence"])}
 
     def _sidecar(self, entry: Entry) -> dict[str, Any] | None:

@@ -9,7 +9,6 @@ from caption_assets.review.columns import columns_of
 from caption_assets.review.gallery.catalogue import Catalogue
 from caption_assets.review.gallery.comparing import legend
 from caption_assets.review.gallery.trainer import counts_exactly
-from caption_assets.review.scores import threshold
 from caption_assets.store.accounting import account
 from caption_assets.store.change_token import read_token
 from caption_assets.store.claims import live_workers
@@ -48,7 +47,7 @@ def overview(catalogue: Catalogue, since: str, redo: dict[str, Any]) -> dict[str
                 "name": name,
                 "worst": column.worst,
                 "kind": kinds[name].settings.step_kind if name in kinds else "",
-                "threshold": threshold(kinds[name]) if name in kinds else None,
+                "threshold": getattr(kinds.get(name), "threshold", None),
             }
             for name, column in columns_of(revision).items()
         ],

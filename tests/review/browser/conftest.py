@@ -3,7 +3,10 @@
 import pytest
 from playwright.sync_api import expect
 
+from tests.judges.conftest import siglip
 from tests.support.browser import chromium, page_in
+
+__all__ = ["siglip"]
 
 
 @pytest.fixture(scope="package")

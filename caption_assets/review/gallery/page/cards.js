@@ -26,7 +26,7 @@ function marked(text, doubts, search) {
   if (!doubt) return highlighted(text, search);
   const at = doubt.sentence ? text.indexOf(doubt.sentence) : -1;
   if (at < 0) return marked(text, others, search);
-  const title = `Not confirmed by the picture: score ${doubt.score.toFixed(2)}`;
+  const title = `Not confirmed by the picture: score ${doubt.score?.toFixed(2) ?? "unknown"}`;
   return [
     marked(text.slice(0, at), others, search),
     element("span", { className: "doubt", title }, highlighted(doubt.sentence, search)),

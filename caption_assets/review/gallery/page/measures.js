@@ -35,8 +35,6 @@ export function meter(exported) {
 }
 
 export function smallPrint(row) {
-  const isScored = row.values.some(({ name }) => ["match", "verify"].includes(columnOf(name).kind));
-  const flags = row.flags.filter((flag) => !(isScored && /^(low_match|unverified)$/.test(flag)));
   const tags = block(
     "tags",
     row.left_out && tag("left out", "failed"),
@@ -46,7 +44,7 @@ export function smallPrint(row) {
     row.status === "retryable" && tag(row.reason === "redo" ? "waiting" : "to try again"),
     row.status === "skipped" && tag("skipped", "plain"),
     row.values.map(score),
-    flags.map((flag) => tag(flag)),
+    row.flags.map((flag) => tag(flag)),
   );
   return block("small-print", tags, meter(row.exported));
 }
