@@ -60,7 +60,7 @@ def columns_of(revision: Revision) -> dict[str, Column]:
     for stage in revision.recipe.stages:
         if not (stage is revision.recipe.caption_stage and stage.schema == TEXT):
             found |= {one.name: one for one in _stage_columns(stage, revision)}
-    for one in _OURS:
+    for one in (*(_MEASURED if revision.is_measured else ()), *_OURS):
         found.setdefault(one.name, one)
     for own in revision.manifest.listing.columns:
         name = f"source_{own}" if own in found else own
@@ -194,6 +194,10 @@ def _picture(name: str, table: ChunkTable) -> pa.Array:
     return pc.struct_field(firsts(table.records["pictures"]), name)
 
 
+_MEASURED = [
+    Column("sharpness", lambda table: table.measures["sharpness"], worst="low"),
+    Column("duplicate_of", lambda table: table.measures["duplicate_of"], is_number=False),
+]
 _OURS = [
     Column("words", lambda table: word_counts(firsts(table.captions))),
     Column("characters", lambda table: pc.utf8_length(firsts(table.captions))),

@@ -5,13 +5,24 @@ import xxhash
 
 from caption_assets.store.chunks import Mask
 from caption_assets.store.revision import Revision
+from caption_assets.store.skips import Skips
 from caption_assets.store.table import ChunkTable
 
 
-def group_labels(revision: Revision, table: ChunkTable) -> tuple[list[int | None], Mask]:
-    """A number that each row shares with its duplicates, and whether it is the lesser copy."""
-    labels = [_label(content) if content else None for content in table.contents]
-    return labels, np.zeros(len(labels), bool)
+class DuplicateGroups:
+    """Gives each row a number that it shares with its duplicates."""
+
+    def __init__(self, revision: Revision) -> None:
+        self._skips = Skips(revision) if revision.is_measured else None
+
+    def labels(self, table: ChunkTable) -> tuple[list[int | None], Mask]:
+        """Also whether each row is a lesser copy. Keys may repeat, so groups go by job_id."""
+        if self._skips is None:
+            labels = [_label(content) if content else None for content in table.contents]
+            return labels, np.zeros(len(labels), bool)
+        kept, rows = self._skips.kept_job_ids(table.chunk), table.rows.tolist()
+        labels = [_label(kept.get(row) or table.chunk.job_id(row)) for row in rows]
+        return labels, np.isin(table.rows, list(kept))
 
 
 def _label(name: str) -> int:

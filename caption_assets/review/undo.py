@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 from msgspec.structs import replace
 
 from caption_assets.errors import UsageError
@@ -96,7 +97,7 @@ def _put_records_back(now: Current, number: int, done: Done, notify: Callable[[s
         shard_id = table["shard"][0].as_py()
         places = ((shard_id, at) for at in sorted({row // size for row in before}))
         for own in now.tables(chunks[place] for place in places if place in chunks):
-            found = own.entries(list(before))
+            found = own.entries(np.intersect1d(list(before), own.chunk.wanted()))
             if not (same := [one.record for one in found if _shows(one, before[one.record.row])]):
                 continue
             if not redo:

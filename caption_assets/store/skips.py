@@ -59,6 +59,11 @@ class Skips:
         repeats = _aligned(self._verdicts(chunk), rows)["duplicate_of"]
         return measured.append_column("duplicate_of", repeats).select(MEASURES.names)
 
+    def kept_job_ids(self, chunk: Chunk) -> dict[int, str]:
+        """For each row that repeats another, the job_id of the copy that is kept."""
+        verdicts = self._verdicts(chunk).select(["row", "kept_job_id"]).drop_null()
+        return dict(zip(*verdicts.to_pydict().values(), strict=True))
+
     def records(self, chunk: Chunk) -> list[Record]:
         """Made up for the rows that `skip` leaves out. Any record that they have stays stored."""
         verdicts = self._verdicts(chunk)

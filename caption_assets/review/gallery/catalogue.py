@@ -94,7 +94,14 @@ class Catalogue:
 
     def _new(self, filters: Filters, turn: int) -> _Held:
         now, revision = self.now(), self.revision
-        stored = revision.stored(self.chunks.values())
+        on_disk = dict(revision.stored(self.chunks.values()))
+        # A chunk with no file can still show skipped rows, and edits from an earlier recipe.
+        looks_back = bool(self.others and now.edits.captions)
+        stored = [
+            (chunk, on_disk.get(chunk, []))
+            for chunk in self.chunks.values()
+            if chunk in on_disk or looks_back or (chunk.skipped and chunk.place.judged)
+        ]
         version = hash((now.edits.number, *(file.path for _, files in stored for file in files)))
         for other in self._held.values():
             if (other.filters, other.version) == (filters, version) and other.listing.is_sound:

@@ -8,7 +8,7 @@ import msgspec
 
 from caption_assets.errors import UsageError
 from caption_assets.review.columns import Column, columns_of
-from caption_assets.review.duplicates import group_labels
+from caption_assets.review.duplicates import DuplicateGroups
 from caption_assets.review.gallery.catalogue import Catalogue
 from caption_assets.review.gallery.comparing import counterparts
 from caption_assets.review.gallery.listing import Listing
@@ -24,6 +24,8 @@ from caption_assets.store.records import content_hash
 from caption_assets.store.sidecars import one_line
 from caption_assets.store.table import ChunkTable, Entry
 
+_IN_VIEW = ("flags", "key", "caption")
+"""Columns whose values a card shows anyway."""
 _TERMS = 40
 _SAMPLED_ROWS, _SAMPLED_CHUNKS = 1000, 20
 _LEAST_SHARE = 0.02
@@ -36,12 +38,13 @@ class Describer:
         self._catalogue = catalogue
         self._now = now = catalogue.now()
         self.preview = ExportPreview(now, shaping)
-        self._is_grouped = filters.show == "duplicates"
+        self._groups = DuplicateGroups(now.revision) if filters.show == "duplicates" else None
         asked = {filters.sort, *(c.column.name for c in filters.query(now.revision).conditions)}
+        asked |= {"sharpness", "width", "height"} if self._groups else set()
         self._columns = [
             column
             for name, column in columns_of(now.revision).items()
-            if (column.worst or name in asked) and name not in ("flags", "key", "caption")
+            if (name in asked or (column.worst and name != "sharpness")) and name not in _IN_VIEW
         ]
         judges = caption_judges(now.revision)
         self._verifiers = {one.name: one for one in judges if isinstance(one, VerifyStage)}
@@ -73,7 +76,7 @@ class Describer:
     def _described(self, table: ChunkTable) -> Iterator[tuple[Entry, dict[str, Any]]]:
         edits = self._now.edits
         values = [(column, column.read(table).to_pylist()) for column in self._columns]
-        groups = group_labels(self._now.revision, table)[0] if self._is_grouped else None
+        groups = self._groups.labels(table)[0] if self._groups else None
         for at, entry in enumerate(table.entries()):
             content, row = content_hash(entry.record.pictures), described(entry)
             is_rewritten = edits.is_rewritten(content)

@@ -19,7 +19,7 @@ from caption_assets.errors import CaptionAssetsError
 from caption_assets.host import cache_folder
 from caption_assets.review.columns import Column
 from caption_assets.review.current import Current
-from caption_assets.review.duplicates import group_labels
+from caption_assets.review.duplicates import DuplicateGroups
 from caption_assets.review.selection import Query, as_numbers
 from caption_assets.store import sql
 from caption_assets.store.accounting import Listed, account
@@ -48,9 +48,10 @@ class Listing:
     """Any thread may ask. A place is a chunk's position times the chunk size, plus an offset."""
 
     def __init__(self, now: Current, stored: list[Listed], query: Query, order: Order) -> None:
-        self._now: Current = now
+        self._now = now
         self._stored, self._query, self._order = stored, query, order
         self._size = now.revision.manifest.chunk_size
+        self._groups = DuplicateGroups(now.revision)
         self._parts: list[range | Rows] = []
         self._ends = [0]
         self._scanned = 0
@@ -177,7 +178,7 @@ class Listing:
 
     def _group_keys(self, position: int) -> pa.Table:
         table = self._read(position, ("key", "pictures"))
-        labels, is_copy = group_labels(self._now.revision, table)
+        labels, is_copy = self._groups.labels(table)
         keys = {"place": self._places(position, table), "matches": self._matches(table)}
         return pa.table(keys | {"label": pa.array(labels, pa.uint64()), "is_copy": is_copy})
 

@@ -34,6 +34,7 @@ def overview(catalogue: Catalogue, since: str, redo: dict[str, Any]) -> dict[str
         "snapshot": catalogue.snapshot,
         "superseded": catalogue.is_superseded(),
         "tally": msgspec.structs.asdict(add_up(account(revision).values())),
+        "skipped_for": revision.skipped_for(),
         "marks": {
             "edited": len(edits.captions.keys() - edits.passed_on),
             "reviewed": len(edits.reviewed),

@@ -44,7 +44,7 @@ def described(entry: Entry) -> dict[str, Any]:
             {"position": at, "text": text, "edited": at in written}
             for at, text in laid_over(entry.edit, entry.model_captions).items()
         ],
-        "editable": why_not_editable(record) is None,
+        "editable": why_not_editable(record) is None and record.status != "skipped",
         "flags": record.flags,
         "pictures": record.pictures,
         "outputs": [

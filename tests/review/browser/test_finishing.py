@@ -59,7 +59,9 @@ def test_from_the_worst_caption_through_a_restart_to_the_export(endpoint, siglip
         expect(card(page, "00017.jpg")).not_to_contain_text("match")
 
         page.keyboard.press("f")
-        page.keyboard.type("dog\tterrier")
+        page.keyboard.type("dog")
+        page.keyboard.press("Tab")
+        page.keyboard.type("terrier")
         page.get_by_text("This changes 30 of 36 rows.").wait_for()
         expect(page.locator("#rewrite ins").first).to_have_text("terrier")
         page.keyboard.press("Enter")

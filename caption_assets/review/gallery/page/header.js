@@ -18,7 +18,7 @@ function recipeName(recipe, shown) {
   return `${differences.filter(Boolean).join(", ").slice(0, 80)} (${recipe.id.slice(0, 6)})`;
 }
 
-function showOverview({ name, tally, marks, recipes, superseded }) {
+function showOverview({ name, tally, marks, recipes, superseded, skipped_for }) {
   const withCounts = (counts) =>
     Object.entries(counts).map(([key, n]) => [key, `${key} (${n.toLocaleString()})`]);
   const counts = { ...tally, ...marks };
@@ -29,7 +29,7 @@ function showOverview({ name, tally, marks, recipes, superseded }) {
     .map((kind) => `${counts[kind].toLocaleString()} ${kind.replace("_", " ")}`)
     .join(" · ");
   byId("superseded").hidden = !superseded;
-  offer(filters.reason, withCounts({ ...tally.retryable, ...tally.reasons }));
+  offer(filters.reason, withCounts({ ...tally.retryable, ...tally.reasons, ...skipped_for }));
   offer(filters.flag, withCounts(tally.flags));
   offer(
     filters.compare,

@@ -75,7 +75,9 @@ function changed() {
 }
 
 form.oninput = changed;
-form.onkeydown = (event) => event.key === "Enter" && isComposing(event) && event.preventDefault();
+form.onkeydown = (event) => {
+  if (event.key === "Enter" && isComposing(event)) event.preventDefault();
+};
 cancel.onclick = () => dialog.close();
 form.onsubmit = (event) => {
   event.preventDefault();

@@ -187,7 +187,9 @@ function onClosed(row, closed) {
 }
 
 byId("detail-close").onclick = () => detail.close();
-detail.onclick = (event) => event.target === detail && detail.close();
+detail.onclick = (event) => {
+  if (event.target === detail) detail.close();
+};
 detail.onclose = () => {
   if (detail.open) return;
   fill(byId("detail-media"));
