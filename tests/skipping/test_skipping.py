@@ -1,9 +1,12 @@
 """`--skip` through the library, on the first day and on later ones."""
 
 import shutil
+import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import fsspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -15,7 +18,9 @@ from tests.api.helpers import run
 from tests.skipping.helpers import ALL, blurred, calls, mixed_folder, outcomes, sharp, shrunk, write
 from tests.support.cli import cli, exported
 from tests.support.datasets import added
+from tests.support.scenes import opened, scene
 from tests.support.web import PictureHost
+from tests.video.clips import write_frames
 
 MIXED = {
     "a-copy.jpg": "duplicate b-best.jpg",
@@ -175,11 +180,21 @@ def test_a_url_list(endpoint):
     assert calls(endpoint) == 3
 
 
+def test_clips_are_judged_by_their_frames(endpoint, decoded):
+    for name, first, share in (("a-small", 1, 0.8), ("b-best", 1, 1), ("c-other", 2, 1)):
+        shown = [opened(shrunk(scene(number, (160, 120)), share)) for number in (first, 3)]
+        frames = [(n / 5, np.asarray(shown[n // 5])) for n in range(10)]
+        write_frames(f"clips/{name}.mp4", frames, rate=5)
+    run("clips", endpoint, skip=ALL)
+    Path("clips/b-best.mp4").rename("clips/z.mp4")
+
+    run("clips", endpoint)
+
+    expected = {"a-small.mp4": "duplicate z.mp4", "c-other.mp4": "captioned", "z.mp4": "captioned"}
+    assert (outcomes(), calls(endpoint), len(decoded)) == (expected, 2, 3)
+
+
 def test_a_remote_archive_is_counted_and_measured(endpoint):
-    import tarfile
-
-    import fsspec
-
     files = fsspec.filesystem("memory")
     with files.open("/skipping/0.tar", "wb") as file, tarfile.open(fileobj=file, mode="w") as tar:
         for path in sorted(Path(mixed_folder()).iterdir()):
