@@ -5,14 +5,31 @@ from typing import Any
 
 from caption_assets.errors import UsageError
 from caption_assets.exports.described import flat, nested
-from caption_assets.exports.rows import ExportRows
+from caption_assets.exports.rows import ExportRows, Item
 from caption_assets.exports.templates import RowValues, filled
 from caption_assets.steps.templates import names_in
 
-_FACTS = (
-    *("caption", "captions", "job_id", "key", "width", "height", "sha256", "url"),
-    *("edited", "flags", "status", "reason", "detail"),
-)
+
+class OwnColumns:
+    """An export's `columns`, checked."""
+
+    FACTS = (
+        *("caption", "captions", "job_id", "key", "width", "height", "sha256", "url"),
+        *("edited", "flags", "status", "reason", "detail"),
+    )
+
+    def __init__(self, rows: ExportRows) -> None:
+        self._columns, self._known = rows.settings.columns, RowValues(rows.revision)
+        for name, held in self._columns.items():
+            if not name.strip():
+                raise UsageError(f"The column that holds {held} needs a name, as in text=caption.")
+            if not _is_quoted(held):
+                self._known.check(names_in(held) or [held], f"--column {name}", self.FACTS)
+
+    def of(self, item: Item) -> dict[str, Any]:
+        facts = flat(item)
+        values = self._known.of(item.entry) | {name: facts[name] for name in self.FACTS}
+        return {name: _value(held, values) for name, held in self._columns.items()}
 
 
 def objects(rows: ExportRows) -> Iterator[dict[str, Any]]:
@@ -21,16 +38,7 @@ def objects(rows: ExportRows) -> Iterator[dict[str, Any]]:
 
 
 def own_columns(rows: ExportRows) -> Iterator[dict[str, Any]]:
-    columns, known = rows.settings.columns, RowValues(rows.revision)
-    for name, held in columns.items():
-        if not name.strip():
-            raise UsageError(f"The column that holds {held} needs a name, as in text=caption.")
-        if not _is_quoted(held):
-            known.check(names_in(held) or [held], f"--column {name}", _FACTS)
-    for item in rows.items():
-        facts = flat(item)
-        values = known.of(item.entry) | {name: facts[name] for name in _FACTS}
-        yield {name: _value(held, values) for name, held in columns.items()}
+    return map(OwnColumns(rows).of, rows.items())
 
 
 def _value(held: str, values: dict[str, Any]) -> Any:

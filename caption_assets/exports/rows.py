@@ -130,7 +130,7 @@ class ExportRows:
         if entry.edit is not None and (self.settings.prefix or self.settings.suffix):
             written = laid_over(entry.edit, ()).values()
             texts = [self._without_earlier_affixes(t) if t in written else t for t in texts]
-        filled = self._template.fill(entry, texts) if self._template else texts
+        texts, filled = self._template.fill(entry, texts) if self._template else (texts, texts)
         shaped = [self._shaper.shape(text) for text in filled]
         item = Item(entry, [text for text, _ in shaped if text], bare=texts)
         return item, any(cut for _, cut in shaped)

@@ -156,7 +156,7 @@ def _check(
         if name in given and name not in takes:
             hint = " Failed rows go in jsonl, json, csv or parquet." if name == "rows" else ""
             if name == "columns":
-                name, hint = "column", " That is for jsonl, json and csv."
+                name, hint = "column", " That is for jsonl, json, csv and parquet."
             raise UsageError(f"{subject} has no use for --{name.replace('_', '-')}.{hint}")
     if settings.pictures and settings.rows != "captioned":
         raise UsageError("Only captioned rows come with pictures. Drop --pictures or --rows.")

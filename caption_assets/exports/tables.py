@@ -15,6 +15,7 @@ from caption_assets.exports.source_columns import ExportedColumns, renamed_besid
 from caption_assets.exports.templates import stage_texts
 from caption_assets.sources.tables.columnar import features_of
 from caption_assets.sources.typed import features_note
+from caption_assets.store.chunks import Chunk
 from caption_assets.store.records import SCHEMA
 
 T = TypeVar("T")
@@ -56,14 +57,16 @@ class ParquetLayout:
     def _batches(self, items: Iterable[Item]) -> Iterator[pa.RecordBatch]:
         for chunk, same_chunk in groupby(items, lambda item: item.entry.chunk):
             for group in _groups((item, 1, sum(map(len, item.pictures))) for item in same_chunk):
-                entries = [item.entry for item in group]
-                own = pa.RecordBatch.from_pylist(list(map(_own_values, group)), self._own)
-                staged = (
-                    stage.column([stage_texts(entry, stage) for entry in entries])
-                    for stage in self._stages.values()
-                )
-                arrays = [*own.columns, *staged, *self._source.of(chunk, entries)]
-                yield pa.RecordBatch.from_arrays(arrays, schema=self.schema)
+                yield pa.RecordBatch.from_arrays(self._arrays(chunk, group), schema=self.schema)
+
+    def _arrays(self, chunk: Chunk, items: list[Item]) -> list[pa.Array]:
+        entries = [item.entry for item in items]
+        own = pa.RecordBatch.from_pylist(list(map(_own_values, items)), self._own)
+        staged = (
+            stage.column([stage_texts(entry, stage) for entry in entries])
+            for stage in self._stages.values()
+        )
+        return [*own.columns, *staged, *self._source.of(chunk, entries)]
 
 
 def batches(

@@ -8,11 +8,15 @@ from typing import Any
 from caption_assets.errors import UsageError
 from caption_assets.sources import zips
 from caption_assets.steps.base import NULL, Stage
+from caption_assets.steps.chat.presets import preset_of
+from caption_assets.steps.column_types import TEXT
 from caption_assets.steps.templates import KEY_COLUMNS, as_text, key_columns, names_in, render
 from caption_assets.store.revision import Revision
 from caption_assets.store.table import Entry
 
 _EMPTY = "\0"
+_CAPTION = "\1"
+"""Stands for a caption, and equals no part of one."""
 _EMPTY_WITH_SEPARATOR = re.compile(rf"[\s,;]*{_EMPTY}[\s,;{_EMPTY}]*\Z|{_EMPTY}[\s,;.]*")
 
 
@@ -66,14 +70,49 @@ class CaptionTemplate:
             )
         self._values.check(names, "--template")
         self._has_caption = not {"caption", stage.field}.isdisjoint(names)
+        self._tag_fields = {
+            one.field
+            for one in revision.recipe.stages
+            if one is not stage and one.field in names and _gives_tags(one)
+        }
 
-    def fill(self, entry: Entry, captions: list[str]) -> list[str]:
-        """One text for each caption, or one in all if the template has no place for them."""
+    def fill(self, entry: Entry, captions: list[str]) -> tuple[list[str], list[str]]:
+        """The captions as they stand in the texts, and the texts.
+
+        There is one text for each caption, or one in all if the template has no place for them.
+        """
         values = self._values.of(entry)
-        return [
-            filled(self._template, values | {"caption": text, self._field: text})
-            for text in (captions if self._has_caption else captions[:1])
-        ]
+        if not self._has_caption:
+            return captions, [self._text(values, "") for _ in captions[:1]]
+        # A hand-written caption often begins with the very trigger word that the template does.
+        trigger = _items(self._text(values, _CAPTION))[0]
+        captions = [_without_first_item(caption, trigger) for caption in captions]
+        return captions, [self._text(values, caption) for caption in captions]
+
+    def _text(self, values: Mapping[str, Any], caption: str) -> str:
+        """A stage's tag is left out where the rest of the text lists it too."""
+        values = {**values, "caption": caption, self._field: caption}
+        if self._tag_fields:
+            rest = filled(self._template, values | dict.fromkeys(self._tag_fields))
+            listed = {item.casefold() for item in _items(rest)}
+            for field in self._tag_fields:
+                tags = _items(as_text(values[field]))
+                if len(new := [tag for tag in tags if tag.casefold() not in listed]) < len(tags):
+                    values[field] = new
+        return filled(self._template, values)
+
+
+def _gives_tags(stage: Stage) -> bool:
+    return stage.schema == TEXT and [*map(preset_of, stage.settings.prompts)] == ["tags"]
+
+
+def _items(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",")]
+
+
+def _without_first_item(caption: str, item: str) -> str:
+    first, _, rest = caption.partition(",")
+    return rest.strip() if first.strip() == item else caption
 
 
 def filled(template: str, values: Mapping[str, Any]) -> str:

@@ -3,6 +3,8 @@
 import zipfile
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tests.exports.helpers import export, folder_of, read_json, read_lines, says, texts_in
@@ -147,4 +149,50 @@ def test_a_table_has_only_the_users_columns(run):
     lines = ["file,text,type,edited", f"in/a.jpg,{says(0)},image,False"]
     assert Path("t.csv").read_text().splitlines() == lines
     assert "Choose from" in export("json", "t.json", "--column", "a=nothing", code=2).text
-    assert "jsonl, json and csv" in export("parquet", "t.parquet", *words, code=2).text
+    export("parquet", "t.parquet", *words)
+    assert pq.read_table("t.parquet").to_pylist() == read_lines("t.jsonl")
+    assert "csv and parquet" in export("llava", "t.json", *words, code=2).text
+
+
+def test_the_users_parquet_columns_keep_their_types(run):
+    table = pa.table({"picture": [painted(3)], "caption": pa.array([7], pa.int8())})
+    pq.write_table(table, "rows.parquet")
+    run("rows.parquet")
+    columns = ["old=source_caption", "caption", "all=captions", "w=width", "why=reason"]
+    words = [word for column in columns for word in ("--column", column)]
+    export("parquet", "t.parquet", *words, "--pictures")
+    found = pq.read_table("t.parquet")
+    assert found.schema.field("old").type == pa.int8()
+    assert b'"image": {"_type": "Image"}' in found.schema.metadata[b"huggingface"]
+    (row,) = found.to_pylist()
+    assert row.pop("image")["bytes"] == painted(3)
+    assert row == {"old": 7, "caption": says(3), "all": [says(3)], "w": 96, "why": None}
+    clash = export("parquet", "t.parquet", "--column", "image=key", "--pictures", code=2)
+    assert "another name" in clash.text
+
+
+def test_a_hand_written_trigger_word_or_tag_is_not_repeated(run, endpoint):
+    written = {"a": "rex, asleep", "b": "rex, Dog, red collar", "c": "rex", "d": "rex sits."}
+    folder_of(*(f"3_rex/{name}.jpg" for name in written))
+    for name, text in written.items():
+        Path(f"photos/3_rex/{name}.txt").write_text(text)
+    endpoint.script = lambda request: "rex, dog, lawn" if "tags" in request.prompt else None
+    Path("two.yaml").write_text("stages: [{name: tags, preset: tags}, {name: sentence}]")
+    run("photos", "--config", "two.yaml")
+    take_in()
+    template = ("--template", "{column:subject}, {column:tags}, {column:caption}")
+    export("txt", "photos", *template)
+    assert texts_in("photos/3_rex") == {
+        "a.txt": "rex, dog, lawn, asleep",
+        "b.txt": "rex, lawn, Dog, red collar",
+        "c.txt": "rex, dog, lawn",
+        "d.txt": "rex, dog, lawn, rex sits.",
+    }
+    assert "Took in 0" in take_in().out
+    assert [row["captions"][0] for row in exported("set")] == list(written.values())
+
+    Path("photos/3_rex/a.txt").write_text("rex, dog, lawn, awake")
+    assert "Took in 1" in take_in().out
+    export("txt", "photos", "--template", "rex, {column:caption}")
+    texts = [text for _, text in sorted(texts_in("photos/3_rex").items())]
+    assert texts == ["rex, awake", written["b"], "rex", "rex, rex sits."]
