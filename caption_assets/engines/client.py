@@ -1,5 +1,6 @@
 """HTTP to one OpenAI-compatible server. Nothing that leaves this module holds its key."""
 
+import asyncio
 import ipaddress
 import os
 import re
@@ -16,9 +17,9 @@ from yarl import URL
 
 from caption_assets.engines import faults, limits, ollama
 from caption_assets.engines.chat import ChatCompletion, completion_in, dig, parse_json
+from caption_assets.engines.deadlines import Deadlines
 from caption_assets.engines.names import is_listed, same_model
 from caption_assets.engines.usage import Count, usage_in
-from caption_assets.engines.waiting import moving_timeout
 from caption_assets.errors import JobError, UsageError
 from caption_assets.settings.engine import EndpointSettings
 
@@ -46,6 +47,7 @@ class Client:
         self._served: list[str] = []
         self._default_served = model
         self._renames_max_tokens = False
+        self._deadlines = Deadlines()
         # Under the 5 s after which uvicorn, and so vLLM, closes an idle connection.
         reuse: dict[str, Any] = {"limit": 0, "keepalive_timeout": 4}
         connector = (
@@ -117,33 +119,34 @@ class Client:
         data: bytes | None = None,
         seconds: Callable[[], float] = lambda: limits.GREETING_SECONDS,
     ) -> tuple[int, Mapping[str, str], bytes]:
+        method = "GET" if data is None else "POST"
+        timeout, stalled = asyncio.timeout(None), self._deadlines.stalled
         try:
-            async with (
-                moving_timeout(seconds),
-                self._session.request(
-                    "GET" if data is None else "POST",
+            async with timeout:
+                self._deadlines.watch(timeout, seconds)
+                async with self._session.request(
+                    method,
                     url,
                     data=data,
                     headers=headers,
                     proxy=self._proxy,
                     allow_redirects=False,
-                ) as response,
-            ):
-                body = bytearray()
-                while piece := await response.content.readany():
-                    body += piece
-                    if len(body) > limits.REPLY_BYTES:
-                        raise faults.Crashed(f"sent a reply of over {limits.REPLY_BYTES >> 20} MB")
-                return response.status, response.headers, bytes(body)
+                ) as response:
+                    return response.status, response.headers, await _body(response)
         except aiohttp.ClientHttpProxyError as error:
             raise faults.Unreachable(f"is refused by the proxy (HTTP {error.status})") from None
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-            raise faults.Unreachable(f"does not answer ({self._shown(str(error))})") from None
+            # The time to connect may have run out only because this process stood still.
+            if not (isinstance(error, TimeoutError) and self._deadlines.has_stalled_since(stalled)):
+                raise faults.Unreachable(f"does not answer ({self._shown(str(error))})") from None
         except TimeoutError:
             raise faults.TimedOut(f"did not answer in {seconds():.0f} s", permanent=False) from None
         except (aiohttp.ClientError, OSError) as error:
             # The error's own text can quote the request, and so the key or a proxy's password.
             raise faults.Dropped(f"broke off its reply ({type(error).__name__})") from None
+        finally:
+            self._deadlines.forget(timeout)
+        return await self._send(url, headers, data, seconds)
 
     def _checked(self, completion: ChatCompletion) -> ChatCompletion:
         reply = completion.reply
@@ -190,6 +193,15 @@ class Client:
             text = text.replace(self._key, "[key]")
         line = " ".join(text[:2000].split())[:500]
         return "".join(filter(str.isprintable, line))
+
+
+async def _body(response: aiohttp.ClientResponse) -> bytes:
+    body = bytearray()
+    while piece := await response.content.readany():
+        body += piece
+        if len(body) > limits.REPLY_BYTES:
+            raise faults.Crashed(f"sent a reply of over {limits.REPLY_BYTES >> 20} MB")
+    return bytes(body)
 
 
 def allow_many_sockets(wanted: int = 10_000) -> None:

@@ -1,8 +1,7 @@
 """The waits of rows that have no request in flight, kept together so that all can end at once."""
 
 import asyncio
-import contextlib
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, NoReturn, TypeVar
 
 from caption_assets.errors import CaptionAssetsError
@@ -10,28 +9,6 @@ from caption_assets.errors import CaptionAssetsError
 T = TypeVar("T")
 
 _GLANCE_SECONDS = 0.02
-
-
-@contextlib.asynccontextmanager
-async def moving_timeout(seconds: Callable[[], float]) -> AsyncIterator[None]:
-    """As `asyncio.timeout`, but the limit is asked for again each time that it is reached."""
-    loop = asyncio.get_running_loop()
-    began = loop.time()
-    alarm: asyncio.TimerHandle
-
-    def look() -> None:
-        nonlocal alarm
-        if (deadline := began + seconds()) > loop.time():
-            alarm = loop.call_at(deadline, look)
-        else:
-            timeout.reschedule(deadline)
-
-    async with asyncio.timeout(None) as timeout:
-        alarm = loop.call_at(began + seconds(), look)
-        try:
-            yield
-        finally:
-            alarm.cancel()
 
 
 class Waiting:
