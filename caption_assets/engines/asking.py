@@ -51,6 +51,9 @@ class ChatEngine:
     def capacity(self) -> int:
         return self._pool.capacity
 
+    def share(self, processes: int) -> None:
+        self._pool.share(processes)
+
     def drain(self) -> None:
         self._pool.waiting.end(asyncio.CancelledError())
 

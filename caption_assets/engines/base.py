@@ -107,6 +107,9 @@ class Engine(Protocol):
         and JobError, to every caller from then on, for one that is the whole job's.
         """
 
+    def share(self, processes: int) -> None:
+        """Use only this process's part of a fixed number of slots."""
+
     def drain(self) -> None:
         """Send nothing more: cancel each `ask` that has no request in flight, now and later."""
 

@@ -26,6 +26,8 @@ class Pace:
     ) -> None:
         self.replies = 0
         self.not_before = 0.0
+        self.sharing = 1
+        """How many processes divide a given level between them."""
         self._given = level is not None
         self._level = level or start
         self._allowed = float("inf")
@@ -39,7 +41,8 @@ class Pace:
 
     @property
     def limit(self) -> int:
-        return int(min(self._level, self._allowed))
+        level = max(self._level // self.sharing, 1) if self._given else self._level
+        return int(min(level, self._allowed))
 
     def take_turn(self, now: float) -> None:
         if self._gap:

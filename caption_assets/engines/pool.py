@@ -38,6 +38,7 @@ class Pool:
         self._endpoints = source if isinstance(source, Sequence) else []
         self.model = model or ""
         self.concurrency = concurrency
+        self._sharing = 1
         self._queue: deque[tuple[asyncio.Future[Server], bool]] = deque()
         self._alarm: asyncio.TimerHandle | None = None
 
@@ -56,6 +57,12 @@ class Pool:
             self.servers.append(server := Server(self, source))
             if not server.health.is_up:
                 self.waiting.spawn(server.health.connect())
+        self.share(self._sharing)
+
+    def share(self, processes: int) -> None:
+        self._sharing = processes
+        for server in self.servers:
+            server.pace.sharing = processes
         self.dispatch()
 
     async def close(self) -> None:

@@ -52,7 +52,6 @@ class Feeder:
         self._notify = notify
         self._first = first
         self._lifted = lifted_reasons(revision.settings)
-        self._began = datetime.now(UTC)
         self._allowed = options.limit
         self._reader = reader
 
@@ -70,7 +69,7 @@ class Feeder:
             told = False
             while held and self._allowed != 0:
                 last_look = self._options.worker is not None and not busy()
-                if not told and not busy() and not last_look:
+                if not (told or busy() or last_look) and self._others_are_at_work():
                     self._notify(f"Waiting for {len(held)} chunk(s) that another run holds.")
                     told = True
                 if not last_look:
@@ -82,6 +81,11 @@ class Feeder:
                     return
         finally:
             self._reader.close()
+
+    def _others_are_at_work(self) -> bool:
+        """Whether a chunk that is held may be another run's, and not a process's of this one."""
+        workers = live_workers(self._revision.dataset.storage)
+        return len(workers) == 1 or any(one.run_id != self._options.run_id for one in workers)
 
     def _workers(self) -> set[str]:
         return {worker.id for worker in live_workers(self._revision.dataset.storage)}
@@ -127,5 +131,5 @@ class Feeder:
         ):
             return False
         # Workers that start together would otherwise use up a row's attempts one after another.
-        just_tried = record.attempts and self._began <= record.time <= datetime.now(UTC)
+        just_tried = record.attempts and self._options.began <= record.time <= datetime.now(UTC)
         return not just_tried or record.reason == NEXT_STAGE

@@ -101,7 +101,7 @@ class Pass:
         run = self._run
         committed = time.monotonic()
         while (self._rows or not feeding.done()) and not run.stop.is_set() and not self._fault:
-            run.options.sharing()
+            self._engines.share(run.options.sharing())
             await asyncio.sleep(_TICK_SECONDS)
             if run.options.drain.is_set():
                 feeding.cancel()

@@ -105,6 +105,10 @@ class StageEngines:
             await self._pins.check(stage, answer)
         return answer
 
+    def share(self, processes: int) -> None:
+        for engine in self._engines.values():
+            engine.share(processes)
+
     def drain(self) -> None:
         for engine in self._engines.values():
             engine.drain()

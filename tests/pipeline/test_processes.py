@@ -48,9 +48,15 @@ def test_three_processes_caption_each_row_once_and_report_as_one(revision, endpo
     run = start("run", "set", "--processes", 3)
     workers = wait_for_workers(revision, 3)
     eventually(lambda: any(request.numbers == [121] for request in endpoint.requests))
+    begun = endpoint.count
+    eventually(lambda: endpoint.count >= begun + 12)
+    endpoint.peak = 0
+    eventually(lambda: endpoint.count >= begun + 18)
+    assert endpoint.peak <= 6
     hurry.set()
     text = finish(run)
     assert "Captioned 240 rows" in text
+    assert "another run" not in text
     assert asked(endpoint) == captioned_numbers(revision) == list(ROWS)
     assert all(map(has_ended, workers))
 
