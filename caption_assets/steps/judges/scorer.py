@@ -11,7 +11,7 @@ from caption_assets.engines.base import Notify
 from caption_assets.engines.local import models
 from caption_assets.engines.local.devices import gpus
 from caption_assets.engines.local.memory import card_memory
-from caption_assets.errors import CaptionAssetsError, JobError
+from caption_assets.errors import JobError
 from caption_assets.settings.stages import StageSettings
 
 if TYPE_CHECKING:
@@ -71,8 +71,6 @@ class Scorer:
 
             location = models.location(folder.path if folder else name)
             model = Siglip(location, stage.model_revision, place, BATCH_SIZE, notify)
-        except CaptionAssetsError:
-            raise
         except Exception as error:  # The Hub, transformers and torch each have their own errors.
             cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
             raise JobError(

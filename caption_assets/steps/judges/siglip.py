@@ -5,6 +5,7 @@ import io
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from logging import ERROR
 from typing import Any
 
 import torch
@@ -15,7 +16,6 @@ from transformers.utils import logging
 
 from caption_assets.engines.base import Notify
 from caption_assets.engines.local.cpu_device import best_device, cpu_dtype, cuda_dtype
-from caption_assets.errors import JobError
 from caption_assets.steps.judges.statements import statements
 
 _MODEL_TYPES = {"siglip", "siglip2"}
@@ -30,18 +30,19 @@ class Siglip:
         self, location: str, revision: str | None, place: str, batch_size: int, notify: Notify
     ) -> None:
         """`place` is `cpu`, `auto` or a card's UUID."""
-        config = AutoConfig.from_pretrained(location, revision=revision)
-        if config.model_type not in _MODEL_TYPES:
-            raise JobError(
-                f"{location} is a {config.model_type} model, and `kind: match` needs SigLIP. "
-                "Remove the stage's `model` to use the default."
-            )
         device, dtype = _device(place)
-        with _no_progress_bars():
+        with _quietly():
+            config = AutoConfig.from_pretrained(location, revision=revision)
+            if config.model_type not in _MODEL_TYPES:
+                raise ValueError(f"it is a {config.model_type} model, and not SigLIP.")
             self._processor: Any = AutoProcessor.from_pretrained(  # type: ignore[no-untyped-call]
                 location, revision=revision
             )
-            self._network: Any = AutoModel.from_pretrained(location, revision=revision, dtype=dtype)
+            self._network, report = AutoModel.from_pretrained(
+                location, revision=revision, dtype=dtype, output_loading_info=True
+            )
+        if report["missing_keys"]:
+            raise ValueError(f"it has no weights for {min(report['missing_keys'])}.")
         self._window: int = config.text_config.max_position_embeddings
         self._batch_size = batch_size
         self._notify = notify
@@ -94,7 +95,7 @@ class Siglip:
             self._kept.popitem(last=False)
         return iter(found)
 
-    def _embed_files(self, files: list[bytes]) -> torch.Tensor:
+    def _embed_files(self, files: list[bytes]) -> Any:
         return self._embed_pictures([Image.open(io.BytesIO(one)).convert("RGB") for one in files])
 
     @torch.inference_mode()
@@ -139,12 +140,14 @@ def _device(place: str) -> tuple[str, torch.dtype]:
 
 
 @contextmanager
-def _no_progress_bars() -> Iterator[None]:
-    """They would be drawn over the run's own."""
-    were_on = logging.is_progress_bar_enabled()
-    logging.disable_progress_bar()
+def _quietly() -> Iterator[None]:
+    """transformers would draw its bars over the run's, and warn of unused token ids."""
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity(ERROR)
+    logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     try:
         yield
     finally:
-        if were_on:
-            logging.enable_progress_bar()
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()  # type: ignore[no-untyped-call]
