@@ -186,6 +186,14 @@ def test_another_model_at_another_place_can_judge(photos, endpoint):
         assert (calls(endpoint), calls(judge)) == ((0, 0), (0, 0))
 
 
+def test_a_text_only_caption_is_judged_by_the_model_that_saw_the_picture(photos, endpoint):
+    with StandIn(model="blind") as blind:
+        short = {"name": "short", "prompt": "Shorten: {column:long}", "text_only": True}
+        short |= {"model": "blind", "endpoints": [blind.url]}
+        run(photos, endpoint, stages=[{"name": "long"}, short, CHECKED])
+        assert (calls(endpoint), calls(blind)) == ((2, 2), (2, 0))
+
+
 @pytest.mark.parametrize(
     ("reply", "score"),
     [

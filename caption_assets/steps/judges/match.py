@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 LOW_MATCH = "low_match"
 NEEDS = ("torch", "transformers")
 MODEL = "google/siglip2-base-patch16-224"
-THRESHOLD = 0.08
+THRESHOLD = 0.081
 """Chosen for MODEL by benchmarks/faithfulness.py. Both are part of recipes, and never change."""
 
 

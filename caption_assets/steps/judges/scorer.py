@@ -1,7 +1,6 @@
 """Runs a match model in a thread of this process, on batches of the rows that are waiting."""
 
 import asyncio
-import os
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -64,7 +63,6 @@ class Scorer:
         name = stage.model or ""
         notify(f"Loading {name}, to score how well texts match their pictures.")
         models.check_contents(stage)
-        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         place = "cpu" if stage.device == "cpu" else choose_card(before_vllm, notify)
         try:
             from caption_assets.steps.judges.siglip import Siglip

@@ -58,8 +58,10 @@ class VerifyStage(JudgeStage):
 
     def link(self, stages: Sequence[Stage], caption: Stage) -> None:
         own = self.settings
-        writers = (s for s in stages if own.of in (s.name, s.field) and isinstance(s, ChatStage))
-        self.settings = self._resolved(own, next(writers, caption))
+        # The model of a text-only stage may not take pictures.
+        seeing = [s for s in stages if isinstance(s, ChatStage) and not s.settings.text_only]
+        writers = [s for s in seeing if (own.of or caption.name) in (s.name, s.field)]
+        self.settings = self._resolved(own, (writers or seeing or [caption])[-1])
         model = self.settings.model if self.settings.model != self._unnamed_model else None
         usual = _THRESHOLD_BY_MODEL.get((model or "").lower(), THRESHOLD)
         self.threshold = usual if own.threshold is None else own.threshold
