@@ -90,12 +90,19 @@ class Bench:
     def model(self, model):
         options = self.options
         name = f"model-{digest(model, options.preset, length=8)}"
-        rows = [{"picture": p["file_name"], "claims": "\n".join(claims(p))} for p in self.pictures]
+        rows = [
+            {"picture": one["file_name"], "claims": "\n".join(claims(one))}
+            | {"half": "reported" if one in self.reported else "tuning"}
+            for one in self.pictures
+        ]
         place = {"endpoint": options.endpoint} if options.endpoint else {"engine": "cpu"}
         settings = {"model": model, "sampling": {"seed": 0}, **place}
         plain = {"name": "plain", "preset": options.preset}
         check = {"name": "checked", "kind": "verify", "of": "plain"}
-        best = [plain | {"name": "best", "best_of": options.best_of}] if options.best_of > 1 else []
+        # Further samples of the other half would be paid for and never reported.
+        reported = {"when": "half = 'reported'"}
+        best = plain | reported | {"name": "best", "best_of": options.best_of}
+        best = [best] if options.best_of > 1 else []
         pairs = {"name": "pairs", "kind": "verify", "of": "claims"}
         # One recipe, so that the model loads once and encodes each picture once.
         found = self.run(name, rows, stages=[*best, plain, check, pairs], **settings)
@@ -114,7 +121,7 @@ class Bench:
         if best:
             captions[f"best of {options.best_of}"] = [row["best"] for row in found]
         for on_fail in options.on_fail:
-            stages = [plain, check | {"threshold": threshold, "on_fail": on_fail}]
+            stages = [plain, check | reported | {"threshold": threshold, "on_fail": on_fail}]
             revised = self.run(name, rows, stages=stages, **settings)
             captions[f"verified, {on_fail}"] = [row["caption"] for row in revised]
         print(f"\n## {model}, preset {options.preset}, verify threshold {threshold}\n")
