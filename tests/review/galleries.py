@@ -77,7 +77,7 @@ def aside(work, *arguments, **settings):
 
 
 @contextmanager
-def gallery(revision, port=0):
+def gallery(revision, port=None):
     started = queue.SimpleQueue()
 
     async def main():

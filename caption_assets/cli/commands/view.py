@@ -16,8 +16,8 @@ from caption_assets.cli.output import notify, say
 def view(
     name: NameArgument,
     port: Annotated[
-        int, Option(min=0, max=65535, show_default=False, help="By default, any that is free.")
-    ] = 0,
+        int | None, Option(min=0, max=65535, help="By default, the same at each start, if free.")
+    ] = None,
     no_open: Annotated[bool, Option("--no-open", help="Only print the address.")] = False,
     store: StoreFlag = None,
 ) -> None:

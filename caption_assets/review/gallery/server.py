@@ -13,6 +13,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from caption_assets.digests import digest
 from caption_assets.errors import CaptionAssetsError, UsageError
 from caption_assets.review.gallery.answers import Answers, Question
 from caption_assets.review.gallery.catalogue import Catalogue, Snapshots, Stale
@@ -51,11 +52,14 @@ _WRONG_ADDRESS = (
     "address that the command printed last."
 )
 _MOST_BODY_BYTES = 16 << 20
+_PORTS = range(20_000, 30_000)
+"""Below those that systems hand out for outgoing connections."""
+_PORTS_TRIED = 200
 
 
 async def serve(
     revision: Revision,
-    port: int,
+    port: int | None,
     announce: Callable[[str], None],
     notify: Callable[[str], None],
     redo_command: Sequence[str] = (),
@@ -64,13 +68,7 @@ async def serve(
 
     `redo_command` captions the rows that the page sends back. Without it they stay missing.
     """
-    try:
-        listener = socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        raise UsageError(
-            f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}. Choose another with "
-            "--port, or leave it out."
-        ) from None
+    listener = _listen(_usual_ports(revision) if port is None else [port])
     token = secrets.token_urlsafe(16)
     with listener, ThreadPoolExecutor(1, "reconcile") as background:
         runs, snapshots = RedoRuns(redo_command), Snapshots(revision.dataset)
@@ -86,6 +84,22 @@ async def serve(
             runs.stop()
             snapshots.close()
             await runner.cleanup()
+
+
+def _usual_ports(revision: Revision) -> range:
+    """The same at each start, because a browser keeps unsaved drafts by port."""
+    first = _PORTS[int(digest(revision.manifest.dataset_id), 16) % len(_PORTS)]
+    return range(first, first + _PORTS_TRIED)
+
+
+def _listen(ports: Sequence[int]) -> socket.socket:
+    """On the first of them that is free."""
+    for port in ports:
+        try:
+            return socket.create_server(("127.0.0.1", port))
+        except OSError as error:
+            cause = os.strerror(error.errno or 0)
+    raise UsageError(f"Cannot listen on port {port}: {cause}. Choose another with --port.")
 
 
 class _Gallery:

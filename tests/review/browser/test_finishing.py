@@ -157,7 +157,9 @@ def test_a_tag_is_found_in_the_panel_and_changed_in_all_that_match(endpoint, pag
             key for key, [text] in captions(revision).items() if text == "ohwx, cat, hat, mat"
         ]
         assert tagged == ["00001.jpg", "00005.jpg"]
-        for key, said, count in (("w", "Withdrew", 0), ("u", "Undid", 2), ("U", "Redid", 0)):
+        page.keyboard.press("w")
+        page.get_by_role("button", name="Go ahead").focus()
+        for key, said, count in (("Enter", "Withdrew", 0), ("u", "Undid", 2), ("U", "Redid", 0)):
             page.keyboard.press(key)
             told(page, said)
             expect(page.locator(".card .tag.edited")).to_have_count(count)

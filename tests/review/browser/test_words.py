@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from caption_assets.store.edits import load_edits
-from tests.review.browser.steps import card, drafts, keys_shown, save, told, visit, write
+from tests.review.browser.steps import card, drafts, keys_shown, press, save, told, visit, write
 from tests.review.galleries import aside, gallery
 from tests.review.replies import captions, refusing
 from tests.support.cli import cli, exported
@@ -110,6 +110,31 @@ def test_a_draft_survives_whatever_the_page_does(tmp_path, endpoint, page):
         assert drafts(page) == []
 
 
+def test_a_slip_of_the_hand_loses_no_words(tmp_path, endpoint, page):
+    revision = aside(captioned, write_folder(tmp_path / "photos", [1, 2]), endpoint)
+    with gallery(revision) as client:
+        visit(page, client.address)
+        write(page, "00001.jpg", "A heron.")
+        page.keyboard.press("Escape")
+        assert drafts(page) == []
+        page.get_by_role("button", name="Restore").click()
+        assert drafts(page) == ["A heron."]
+        save(page, "00001.jpg", "A stork.")
+
+        write(page, "00001.jpg", "An egret.")
+        page.get_by_role("button", name="Withdraw edit").click()
+        page.wait_for_selector(".tag.edited", state="detached")
+        assert drafts(page) == ["An egret."]
+        press(page, "00001.jpg", "e", "Enter")
+        page.wait_for_selector(".editor", state="detached")
+
+        card(page, "00002.jpg").focus()
+        page.keyboard.type("away\n")
+        assert page.text_content("#question").startswith("Withdraw your edits of 2 rows?")
+        save(page, "00002.jpg", "A crane.")
+    assert captions(revision)["00001.jpg"] == ["An egret."]
+
+
 def test_each_of_three_captions_is_edited_and_withdrawn_alone(tmp_path, endpoint, page):
     photos = write_folder(tmp_path / "photos", [1])
     (photos / "copy.jpg").write_bytes(painted(1))
@@ -136,7 +161,7 @@ def test_a_tab_from_before_a_restart_says_so_and_hands_its_draft_on(tmp_path, en
     write(page, "00001.jpg", "A heron.")
     page.keyboard.press("Enter")
     assert "still running" in page.inner_text("[role=alert]:visible")
-    with gallery(revision, int(client.origin.rpartition(":")[2])) as client:
+    with gallery(revision) as client:
         page.reload()
         assert page.inner_text("body").startswith("This address is incomplete, or is from an")
         page.goto(client.address)

@@ -21,11 +21,13 @@ export async function act(kind, rows = target(), more = {}) {
   await change("actions", { kind, ...rows, ...more }).then(tellDone, complain);
 }
 
-function confirmed(question) {
+/** With `careful`, the focus starts on Cancel, so that further typing cannot agree. */
+function confirmed(question, { careful = false } = {}) {
   const dialog = byId("confirm");
   byId("question").textContent = question;
   dialog.returnValue = "";
   dialog.showModal();
+  if (careful) dialog.querySelector("button").focus();
   return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
 }
 
@@ -39,6 +41,14 @@ export function review() {
 export function toggleOut() {
   const row = !isMany() && sheet.focused();
   act(row?.left_out ? "put_back" : "leave_out");
+}
+
+/** It asks about many rows: a caption typed outside the editor can hold `a` and then `w`. */
+export async function withdraw() {
+  const rows = target();
+  if (!rows) return;
+  const question = `Withdraw your edits of ${selection.described()}? This can be undone.`;
+  if (!isMany() || (await confirmed(question, { careful: true }))) act("withdraw", rows);
 }
 
 /** It asks first, since model calls may cost money, which no undo brings back. */

@@ -34,6 +34,13 @@ export function keepDraft(row, position, replaces, text) {
   store(draft, nameOf(row, position));
 }
 
+/** After whatever has been typed there, so that it replaces no words. */
+export function addToDraft(row, position, replaces, text) {
+  const draft = draftOf(row, position);
+  if (draft) keepDraft(row, position, draft.replaces, `${draft.text}\n${text}`);
+  else keepDraft(row, position, replaces, text);
+}
+
 /** Another tab may have stored its own draft of the same caption, and that one stays. */
 export function dropDraft(row, position) {
   const name = nameOf(row, position);

@@ -2,10 +2,25 @@
 
 import { post, putCorrection } from "./api.js";
 import { block, button, debounced, element, fill, isComposing, line } from "./dom.js";
-import { draftOf, dropDraft, keepDraft } from "./drafts.js";
+import { addToDraft, draftOf, dropDraft, keepDraft } from "./drafts.js";
 import { meter } from "./measures.js";
 import { emit } from "./state.js";
-import { complain } from "./toast.js";
+import { complain, tell } from "./toast.js";
+
+const textAt = (row, position) => row.shown.find((one) => one.position === position)?.text ?? null;
+
+/** One stray key must not cost a person's words, so they can be had back. `restored` redraws. */
+export function discardDraft(row, position, restored) {
+  const draft = draftOf(row, position);
+  dropDraft(row, position);
+  if (!draft?.text.trim()) return;
+  const restore = button("Restore", "quiet", () => {
+    addToDraft(row, position, draft.replaces, draft.text);
+    tell(`Restored the draft for ${row.key}.`);
+    restored();
+  });
+  tell(`Discarded the draft for ${row.key}.`, restore);
+}
 
 /** `caption` is one of `row.shown`. `view` has `onSaved(row, done)` and `onClosed(row, editor)`. */
 export function editor(row, caption, view) {
@@ -29,17 +44,19 @@ export function editor(row, caption, view) {
       : keepDraft(row, position, replaces, area.value);
 
   function close() {
-    dropDraft(row, position);
+    if (area.readOnly) return; // A save is on its way, and may yet be refused.
+    discardDraft(row, position, () => view.onClosed(row));
     view.onClosed(row, made);
   }
 
   function refused(error) {
-    if (!made.isConnected) complain(new Error(`${row.key} is not saved. ${error.message}`));
+    if (!made.contains(document.activeElement))
+      complain(new Error(`${row.key} is not saved. ${error.message}`));
     problem.hidden = false;
     problem.replaceChildren(line("problem", `${error.message} Your text is kept, but not saved.`));
     if (!error.now || !made.isConnected) return;
     // The person is now shown the other text, so a second save replaces it knowingly.
-    replaces = error.now.shown.find((one) => one.position === position)?.text ?? null;
+    replaces = textAt(error.now, position);
     keep();
     Object.assign(row, error.now);
     if (replaces === null) return;
@@ -51,8 +68,10 @@ export function editor(row, caption, view) {
     area.readOnly = true;
     try {
       view.onSaved(row, await putCorrection(row, { position, replaces, text }));
-      // While it waited, the person may have typed on in the enlarged view.
-      if (draftOf(row, position)?.text === area.value) dropDraft(row, position);
+      // Words that were not sent stay: those typed before a withdrawal, or while the save waited.
+      const left = draftOf(row, position);
+      if (left?.text === text) dropDraft(row, position);
+      else if (left) keepDraft(row, position, textAt(row, position), left.text);
       view.onClosed(row, made);
     } catch (error) {
       refused(error);

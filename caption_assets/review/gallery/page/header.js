@@ -2,7 +2,8 @@
 
 import { captionsOf } from "./cards.js";
 import { block, button, byId, counted, element, fill, line } from "./dom.js";
-import { allDrafts, draftOf, dropDraft } from "./drafts.js";
+import { allDrafts, draftOf } from "./drafts.js";
+import { discardDraft } from "./editor.js";
 import { choose, filters, narrow, offer } from "./filters.js";
 import * as sheet from "./sheet.js";
 import { on, state } from "./state.js";
@@ -73,7 +74,7 @@ function showStrayDrafts() {
   const stray = allDrafts().filter((draft) => !inEditors.includes(draft));
   const item = (draft) => {
     const discard = button("Discard", "quiet", () => {
-      dropDraft(draft, draft.position);
+      discardDraft(draft, draft.position, showStrayDrafts);
       showStrayDrafts();
     });
     const find = button("Find", "quiet", () => {

@@ -53,7 +53,7 @@ const GROUPS = {
     replace: [["f"], "find and replace", () => rewrite.open("replace")],
     tag: [["t"], "add or remove a tag", () => rewrite.open("tag")],
     redo: [["c"], "caption again", actions.redo],
-    withdraw: [["w"], "withdraw edits", () => actions.act("withdraw")],
+    withdraw: [["w"], "withdraw edits", actions.withdraw],
     help: [["?"], "", () => byId("help").showModal()],
   },
 };

@@ -4,7 +4,7 @@ import { putCorrection } from "./api.js";
 import { body, captionsOf } from "./cards.js";
 import { commands, facts, history } from "./detail.js";
 import { byId, element, fill } from "./dom.js";
-import { draftOf, keepDraft } from "./drafts.js";
+import { addToDraft } from "./drafts.js";
 import { editor } from "./editor.js";
 import { frame } from "./media.js";
 import { emit, state } from "./state.js";
@@ -148,11 +148,10 @@ export function editCurrent(position) {
   if (row) edit(row, position ?? captionsOf(row)[0].position);
 }
 
-/** Opens an earlier text in the editor, after any draft, so that it replaces no typed words. */
+/** Opens an earlier text in the editor. */
 function useAgain(row, text) {
   const [{ position, text: shown }] = captionsOf(row);
-  const draft = draftOf(row, position);
-  keepDraft(row, position, draft ? draft.replaces : shown, draft ? `${draft.text}\n${text}` : text);
+  addToDraft(row, position, shown, text);
   redraw(rows.indexOf(row));
   edit(row, position);
 }
