@@ -1,11 +1,12 @@
 """How Python is set up for the pipeline, whose cost for each row is mostly the interpreter's.
 
-The garbage collector belongs to the whole process, so only the command line and Dagster's run
-processes tune it. The Python API leaves it alone.
+The garbage collector and the allocator belong to the whole process, so only the command line and
+Dagster's run processes tune them. The Python API leaves them alone.
 """
 
 import atexit
 import gc
+import os
 import sys
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
@@ -31,6 +32,11 @@ def collect_rarely_until_exit() -> None:
     """Stop the collector from walking Dagster's objects many times as they load, and at exit."""
     gc.set_threshold(_YOUNG_OBJECTS)
     atexit.register(gc.freeze)
+
+
+def share_one_heap() -> None:
+    """Call it before pyarrow is imported. Arrow's own allocator keeps about 25 MB to itself."""
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
 
 
 @contextmanager

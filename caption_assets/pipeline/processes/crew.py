@@ -45,7 +45,7 @@ class _Extra:
 
     def __init__(self, assignment: Assignment, emit: Callable[[Event], None]) -> None:
         self.progress = Progress()
-        self.is_ready = self.has_failed = False
+        self.is_ready = False
         self.knows_of = 0
         """The number of processes that it was last told."""
         self._process = subprocess.Popen(
@@ -82,7 +82,6 @@ class _Extra:
                     emit(message)
         self.stop()
         if (code := self._process.wait()) or cause:
-            self.has_failed = True
             cause = cause or f"Its exit status was {code}."
             emit(Notice(f"One of this run's processes has stopped, and leaves its rows. {cause}"))
 
