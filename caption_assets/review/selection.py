@@ -90,9 +90,11 @@ class Query:
     def fields(self) -> set[str]:
         """What it reads of the records, besides the captions."""
         needed = {name for one in self.conditions for name in one.column.fields}
-        if self.keys or self.key or self.anywhere or self.mark:
+        if self.keys or self.key or self.mark:
             needed |= {"key", "pictures"}
-        return needed | ({"metadata"} if self.anywhere else set())
+        if self.anywhere:
+            needed |= {"key", "pictures.list.element.url", "metadata"}
+        return needed
 
     def rows_of(self, table: ChunkTable, now: Current) -> Rows:
         return table.rows[self.matches(table, now)]

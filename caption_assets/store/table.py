@@ -235,6 +235,24 @@ class ChunkTable:
                 )
 
 
+class JoinedTable(ChunkTable):
+    """Several chunks' tables as one, so that a scan of small chunks pays once for each Arrow call.
+
+    It is only for reading columns: `rows` are the caller's own numbers, and it has no job_ids.
+    """
+
+    def __init__(self, parts: Sequence[ChunkTable], rows: Rows) -> None:
+        """The parts must have the same fields."""
+        first, records = parts[0], pa.concat_tables(part.records for part in parts)
+        records = records.set_column(records.schema.get_field_index("row"), "row", pa.array(rows))
+        super().__init__(first.chunk, records, first._edits, first._replacements, first._judges)
+        self._parts = parts
+
+    @cached_property
+    def measures(self) -> pa.Table:
+        return pa.concat_tables(part.measures for part in self._parts)
+
+
 class ResultsTable:
     """The results table of a whole revision. An edit shows even on a row with no caption."""
 

@@ -7,10 +7,12 @@ from one page to the next, and "all that match" are the rows that the person saw
 import tempfile
 import threading
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import groupby, starmap
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +26,9 @@ from caption_assets.review.selection import Query, as_numbers
 from caption_assets.store import sql
 from caption_assets.store.accounting import Listed, account
 from caption_assets.store.chunks import Chunk, Rows
-from caption_assets.store.table import ChunkTable
+from caption_assets.store.table import ChunkTable, JoinedTable
+
+T = TypeVar("T")
 
 _BATCH_ROWS = 32_000
 _SORT_MEMORY = "192MB"
@@ -51,6 +55,7 @@ class Listing:
         self._now = now
         self._stored, self._query, self._order = stored, query, order
         self._size = now.revision.manifest.chunk_size
+        self._threads = now.revision.results.storage.threads
         self._groups = DuplicateGroups(now.revision)
         self._parts: list[range | Rows] = []
         self._ends = [0]
@@ -95,8 +100,7 @@ class Listing:
         """The matches so far, in source order."""
         parts = list(self._parts)
         if self._order != Order() and parts:
-            places = np.sort(parts[0])
-            parts = list(np.split(places, np.flatnonzero(np.diff(places // self._size)) + 1))
+            parts = list(self._by_position(np.sort(parts[0])))
         return [self._in_chunk(part) for part in parts]
 
     def _in_chunk(self, part: range | Rows) -> tuple[Chunk, range | Rows]:
@@ -128,52 +132,57 @@ class Listing:
                 self._news.notify_all()
 
     def _in_source_order(self) -> None:
-        """With no filter, a chunk that is complete need not be read."""
-        whole = set()
         if self._query == Query():
-            tallies = account(self._now.revision, (chunk for chunk, _ in self._stored))
-            whole = {c for c, tally in tallies.items() if not (tally.missing or c.left_out)}
+            self._all_rows()
+            return
+        for found in self._scan((), lambda table: self._query.rows_of(table, self._now)):
+            for part in self._by_position(np.concatenate(found)):
+                self._add(part)
 
-        def matches(position: int) -> range | Rows:
+    def _all_rows(self) -> None:
+        """A chunk that is complete need not be read."""
+        tallies = account(self._now.revision, (chunk for chunk, _ in self._stored))
+        whole = {c for c, tally in tallies.items() if not (tally.missing or c.left_out)}
+
+        def places(position: int) -> range | Rows:
             chunk, first = self._stored[position][0], position * self._size
             if chunk in whole:
                 return range(first, first + chunk.total)
-            table = self._read(position, ())
-            return self._query.rows_of(table, self._now) + (first - chunk.start)
+            return self._places(position, self._read(position, ()))
 
-        with ThreadPoolExecutor(self._now.revision.results.storage.threads) as pool:
+        with ThreadPoolExecutor(self._threads) as pool:
             for batch in self._batches():
                 is_read = any(self._stored[at][0] not in whole for at in batch)
-                for part in (pool.map if is_read else map)(matches, batch):
+                for part in (pool.map if is_read else map)(places, batch):
                     self._add(part)
 
     def _in_another_order(self) -> None:
         """DuckDB sorts, on the disk if the values do not fit in its share of memory."""
-        order = self._order
+        order, is_empty = self._order, True
+        if order.column:
+            batches = self._scan(order.column.fields, self._sort_keys)
+        else:
+            batches = self._map(lambda span: list(map(self._group_keys, span)))
         with (
             tempfile.TemporaryDirectory(dir=cache_folder()) as spill,
             closing(sql.connect(memory_limit=_SORT_MEMORY, temp_directory=spill)) as database,
-            ThreadPoolExecutor(self._now.revision.results.storage.threads) as pool,
         ):
-            statement = "CREATE TABLE found AS FROM batch"
-            for batch in self._batches():
-                keys = pool.map(self._group_keys if order.duplicates else self._sort_keys, batch)
+            for keys in batches:
                 database.register("batch", pa.concat_tables(keys).combine_chunks())
-                database.execute(statement)
-                statement = "INSERT INTO found FROM batch"
-            if self._stored and not self.is_cancelled:
+                statement = "CREATE TABLE found AS" if is_empty else "INSERT INTO found"
+                database.execute(f"{statement} FROM batch")
+                is_empty = False
+            if not (is_empty or self.is_cancelled):
                 query = _SORTED.format("DESC" if order.descending else "ASC")
                 found = database.execute(_GROUPED if order.duplicates else query).fetchnumpy()
                 self._add(np.asarray(found["place"]))
 
-    def _sort_keys(self, position: int) -> pa.Table:
+    def _sort_keys(self, table: JoinedTable) -> pa.Table:
         column = self._order.column
         assert column
-        table = self._read(position, column.fields)
         values = column.values(table, self._now.edits)
         texts = pa.nulls(len(values), pa.bool_()) if column.is_number else values
-        keys = {"place": self._places(position, table), "number": as_numbers(values), "text": texts}
-        found = pa.table(keys)
+        found = pa.table({"place": table.rows, "number": as_numbers(values), "text": texts})
         return found if self._query == Query() else found.filter(self._matches(table))
 
     def _group_keys(self, position: int) -> pa.Table:
@@ -188,8 +197,35 @@ class Listing:
     def _places(self, position: int, table: ChunkTable) -> Rows:
         return table.rows + (position * self._size - table.chunk.start)
 
+    def _by_position(self, places: Rows) -> list[Rows]:
+        """Sorted places, split by their chunk."""
+        return np.split(places, np.flatnonzero(np.diff(places // self._size)) + 1)
+
     def _read(self, position: int, fields: Sequence[str]) -> ChunkTable:
         return self._now.results.read(*self._stored[position], {*fields, *self._query.fields()})
+
+    def _scan(self, fields: Sequence[str], work: Callable[[JoinedTable], T]) -> Iterator[list[T]]:
+        """`work` is given a few chunks at a time, as a table whose `rows` are places."""
+
+        def joined(span: range) -> list[T]:
+            tables = [(at, table) for at in span if len((table := self._read(at, fields)).records)]
+            # A chunk with skipped rows, or rows of an earlier recipe, is read with all its fields.
+            runs = (list(run) for _, run in groupby(tables, lambda one: one[1].records.schema))
+            return [
+                work(JoinedTable([t for _, t in run], np.hstack(list(starmap(self._places, run)))))
+                for run in runs
+            ]
+
+        return self._map(joined)
+
+    def _map(self, work: Callable[[range], list[T]]) -> Iterator[list[T]]:
+        """For each batch, what `work` makes of its chunks' positions, shared out among threads."""
+        with ThreadPoolExecutor(self._threads) as pool:
+            for batch in self._batches():
+                step = -(-len(batch) // self._threads)
+                spans = (batch[start : start + step] for start in range(0, len(batch), step))
+                if found := [one for some in pool.map(work, spans) for one in some]:
+                    yield found
 
     def _batches(self) -> Iterator[range]:
         step = max(_BATCH_ROWS // self._size, 2)
