@@ -12,7 +12,7 @@ from caption_assets.settings.stages import StageSettings
 from caption_assets.settings.video import VideoSettings
 
 if TYPE_CHECKING:
-    from caption_assets.engines.usage import MeterFor
+    from caption_assets.engines.metering import MeterFor
 
 
 def engine_kind(stage: StageSettings, settings: EngineSettings) -> Literal[LocalKind, "endpoint"]:

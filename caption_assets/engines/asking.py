@@ -129,8 +129,8 @@ class ChatEngine:
             self._pool.waiting.check()
             state.sent = time.monotonic()
             completion = await server.send(attempt, patience=2 if state.strikes else 1)
-            state.prompt_tokens += completion.prompt_tokens
-            state.completion_tokens += completion.completion_tokens
+            state.prompt_tokens += completion.usage.prompt
+            state.completion_tokens += completion.usage.completion
             verdict = question.stage.judge(completion.reply, question.call)
             if not (verdict.fault and verdict.suspect_engine):
                 server.health.record_good_reply()

@@ -10,6 +10,7 @@ import msgspec
 import pybase64
 
 from caption_assets.engines.base import Question
+from caption_assets.engines.usage import Usage
 from caption_assets.engines.verdict import Reply, Token
 from caption_assets.media.image import Prepared
 
@@ -22,8 +23,7 @@ class ChatCompletion:
     """A server's reply to a chat request."""
 
     reply: Reply
-    prompt_tokens: int
-    completion_tokens: int
+    usage: Usage
     model: str
     """The model that the reply names, or "" if it names none."""
     system_fingerprint: str
@@ -85,7 +85,7 @@ def dig(value: Any, *path: str | int) -> Any:
     return value
 
 
-def completion_in(body: Any) -> ChatCompletion | None:
+def completion_in(body: Any, usage: Usage) -> ChatCompletion | None:
     choice = dig(body, "choices", 0)
     if not isinstance(choice, dict):
         return None
@@ -103,13 +103,12 @@ def completion_in(body: Any) -> ChatCompletion | None:
         content = "".join(
             _text(part) or _text(dig(part, "text")) for part in content if part not in thoughts
         )
-    hidden = _count(dig(body, "usage", "completion_tokens_details", "reasoning_tokens"))
+    reasoned = reasoned or usage.reasoning > 0
     finish_reason = _text(choice.get("finish_reason")) or None
     tokens = _tokens(logprobs) if (logprobs := choice.get("logprobs")) else ()
     return ChatCompletion(
-        Reply(_text(content), finish_reason, reasoned or hidden > 0, refusal or None, tokens),
-        _count(dig(body, "usage", "prompt_tokens")),
-        _count(dig(body, "usage", "completion_tokens")),
+        Reply(_text(content), finish_reason, reasoned, refusal or None, tokens),
+        usage,
         _text(body.get("model")),
         _text(body.get("system_fingerprint")),
     )
@@ -153,7 +152,3 @@ def _text(value: Any) -> str:
 def _well_formed(text: str) -> str:
     """Without lone surrogates, which neither JSON nor Parquet can hold."""
     return text if text.isascii() else text.encode("utf-8", "ignore").decode("utf-8")
-
-
-def _count(value: Any) -> int:
-    return value if type(value) is int and 0 <= value < 1 << 24 else 0

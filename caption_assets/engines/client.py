@@ -18,8 +18,9 @@ from yarl import URL
 from caption_assets.engines import faults, limits, ollama
 from caption_assets.engines.chat import ChatCompletion, completion_in, dig, parse_json
 from caption_assets.engines.deadlines import Deadlines
+from caption_assets.engines.metering import Count
 from caption_assets.engines.names import is_listed, same_model
-from caption_assets.engines.usage import Count, usage_in
+from caption_assets.engines.usage import usage_in
 from caption_assets.errors import JobError, UsageError
 from caption_assets.settings.engine import EndpointSettings
 
@@ -99,12 +100,11 @@ class Client:
         data = msgspec.json.encode(request)
         status, headers, body = await self._send(self._chat_url, self._headers, data, seconds)
         parsed = parse_json(body) if status == 200 else None
-        completion, usage = completion_in(parsed), usage_in(parsed)
+        usage = usage_in(parsed)
+        completion = completion_in(parsed, usage)
         if completion or usage.prompt:
             count(usage)
         if completion:
-            if usage.completion != completion.completion_tokens:
-                completion = replace(completion, completion_tokens=usage.completion)
             self.is_ollama |= completion.system_fingerprint == ollama.FINGERPRINT
             return self._checked(completion)
         if status == 400 and "max_tokens" in request and _wants_new_name(body):

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from caption_assets.engines.base import Notify
 from caption_assets.engines.client import allow_many_sockets
+from caption_assets.engines.metering import MeterFor
 from caption_assets.engines.pace import START
 from caption_assets.engines.server import Server
-from caption_assets.engines.usage import MeterFor
 from caption_assets.engines.waiting import Waiting
 from caption_assets.errors import JobError
 from caption_assets.settings.engine import EndpointSettings

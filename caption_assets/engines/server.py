@@ -9,9 +9,9 @@ from caption_assets.engines.base import Question
 from caption_assets.engines.chat import Attempt, ChatCompletion, request_fields
 from caption_assets.engines.client import Client, endpoint_key
 from caption_assets.engines.health import Health
+from caption_assets.engines.metering import Count
 from caption_assets.engines.pace import START, Pace
 from caption_assets.engines.shared_pace import SharedPace
-from caption_assets.engines.usage import Count
 from caption_assets.settings.engine import EndpointSettings
 
 if TYPE_CHECKING:
@@ -58,11 +58,11 @@ class Server:
     async def send(self, attempt: Attempt, patience: int = 1) -> ChatCompletion:
         """The server's reply to the whole prompt. Raises an EngineFault for anything else."""
         completion = await self._sample(attempt, patience)
-        if self.client.is_ollama and ollama.may_be_cut(completion.prompt_tokens):
+        if self.client.is_ollama and ollama.may_be_cut(completion.usage.prompt):
             await self._pool.next_turn(self)
             longer = ollama.lengthened(request_fields(attempt, loosen=False))
             again = await self._metered(attempt.question, longer, patience)
-            if again.prompt_tokens == completion.prompt_tokens:
+            if again.usage.prompt == completion.usage.prompt:
                 raise faults.RequestRejected(ollama.CUT_PROMPT, "prompt_too_long")
         return completion
 

@@ -14,6 +14,7 @@ from caption_assets import engines
 from caption_assets.engines import faults, limits
 from caption_assets.engines.chat import completion_in, parse_json
 from caption_assets.engines.client import _proxy_for
+from caption_assets.engines.usage import usage_in
 from caption_assets.errors import JobError, UsageError
 from caption_assets.settings.engine import EndpointSettings, EngineSettings
 from tests.engines.asking import ask_rows, engine_of, failures, question, stage_of
@@ -140,9 +141,9 @@ def test_no_shape_of_reply_crashes(value, status, header, noise):
         fault = faults.fault_in(status, {"Retry-After": header}, body, faults.explanation(body))
         assert isinstance(fault, faults.EngineFault)
     for choice in ({"message": value}, {"message": {"content": value}, "finish_reason": value}):
-        found = completion_in({"choices": [choice], "usage": value})
+        found = completion_in({"choices": [choice]}, usage_in({"usage": value}))
         assert isinstance(found.reply.text, str)
-        assert found.prompt_tokens >= 0
+        assert found.usage.prompt >= 0
 
 
 def test_keys_come_from_the_environment_in_order(server, monkeypatch):

@@ -82,22 +82,23 @@ def take_apart(data: bytes) -> Jpeg:
 
 def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
     """The marker, start and end of each whole segment of the first picture. Junk is skipped."""
-    position = 2
+    found, size = _MARKER.search(data, 2), len(data)
     for _ in range(_MAX_SEGMENTS):
-        found = _MARKER.search(data, position)
         if found is None:
             return
-        start, marker = found.start(), found[0][1]
-        if found[0] == _END:
+        start = found.start()
+        if (marker := data[start + 1]) == _END[1]:
             yield marker, start, start + 2
             return
-        position = start + 2 + max(2, int.from_bytes(data[start + 2 : start + 4]))
-        if position > len(data):
+        if start + 4 > size:
             return
+        length = data[start + 2] << 8 | data[start + 3]
+        if (end := start + 2 + (length if length > 2 else 2)) > size:
+            return
+        found = _MARKER.search(data, end)
         if marker == _SCAN:
-            following = _MARKER.search(data, position)
-            position = following.start() if following else _end_of_content(data, position)
-        yield marker, start, position
+            end = found.start() if found else _end_of_content(data, end)
+        yield marker, start, end
 
 
 def _end_of_content(data: bytes, scan: int) -> int:

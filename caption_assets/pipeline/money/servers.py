@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from caption_assets.digests import digest
 from caption_assets.engines.base import Question
 from caption_assets.engines.chat import ChatCompletion
+from caption_assets.engines.metering import Post
 from caption_assets.engines.prices import price_at
-from caption_assets.engines.usage import Post, Usage
+from caption_assets.engines.usage import Usage
 from caption_assets.engines.waiting import Waiting
 from caption_assets.errors import BudgetSpent, JobError
 from caption_assets.pipeline.money.meter import Meter

@@ -48,19 +48,16 @@ class ReplyDraft:
     """The string values of a structured reply, once it has been parsed."""
     value: object = None
     """And its parsed value."""
+    rules: RuleSettings = field(init=False)
+    stopped_short: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.rules, self.stopped_short = self.stage.rules, self.finish_reason in STOPPED_SHORT
 
     def clean(self, text: str) -> None:
         if text != self.text and CLEANED not in self.flags:
             self.flags.append(CLEANED)
         self.text = text
-
-    @property
-    def rules(self) -> RuleSettings:
-        return self.stage.rules
-
-    @property
-    def stopped_short(self) -> bool:
-        return self.finish_reason in STOPPED_SHORT
 
     @property
     def passages(self) -> list[str]:
@@ -70,4 +67,4 @@ class ReplyDraft:
     @property
     def main_passage(self) -> str:
         """Where a model that is forced to write JSON would put an excuse."""
-        return max(self.passages, key=len, default="")
+        return self.text if self.strings is None else max(self.strings, key=len, default="")

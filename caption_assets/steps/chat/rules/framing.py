@@ -36,6 +36,7 @@ _BLOCKS_IN_PROSE = _pairs(
     (r"(?-i:\[(?:THINKING|THOUGHT|REASONING)\])(?=.*\[/)", r"\[/\w+\]"),
     (rf"> \W*{_THINKING}\W*\n>", r"\n(?!>)"),
 )
+_ANY_START = re.compile("|".join(one.pattern for one, _ in _BLOCKS + _BLOCKS_IN_PROSE), _FLAGS)
 _LATE_BLOCK = re.compile(rf"<({_THINKING})>(?:.*</\1>|.*)", _FLAGS)
 
 _REASONING_HEADING = re.compile(
@@ -63,7 +64,7 @@ _TAGGED_ANSWER = re.compile(
 
 def find_answer(text: str, asked: Asked) -> tuple[str, bool]:
     """The text less its reasoning and the marks round its answer, and whether it had reasoning."""
-    answer = _after_block(text, asked)
+    answer = _after_block(text, asked) if _ANY_START.match(text) else None
     if not (asked.is_literal or asked.wants_reasoning):
         if declared := _DECLARED_ANSWER.search(text):
             return declared[1].strip(), True
