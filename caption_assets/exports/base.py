@@ -1,6 +1,6 @@
 """What a format declares, and what it is handed to write with."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -29,14 +29,23 @@ class Export:
             rows.revision, self.target, portable=portable, respell=respell, more_keys=skipped
         )
 
-    def copied(self, names: Names, folder: str = "") -> Iterator[tuple[Item, str, list[str]]]:
+    def copied(
+        self, names: Names, folder: str = "", items: Iterable[Item] | None = None
+    ) -> Iterator[tuple[Item, str, list[str]]]:
         """Copy each row's pictures below `folder`. Gives the row, its stem and the files' names."""
-        for item in self.rows.with_pictures(self.rows.items()):
+        for item in self.rows.with_pictures(items or self.rows.items()):
             stem = names.stem(item.entry, self.rows.notes)
             files = picture_names(stem, item)
-            for name, data in zip(files, item.pictures, strict=True):
-                self.draft.path(f"{folder}{name}").write_bytes(data)
+            self.write_files(item, [folder + name for name in files])
             yield item, stem, files
+
+    def write_files(self, item: Item, names: list[str]) -> None:
+        """The row's pictures, or its clip."""
+        if item.clip:
+            item.clip.write(self.draft.path(names[0]))
+            return
+        for name, data in zip(names, item.pictures, strict=True):
+            self.draft.path(name).write_bytes(data)
 
 
 @dataclass(frozen=True, kw_only=True)

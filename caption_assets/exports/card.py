@@ -12,6 +12,8 @@ from caption_assets.sources.locations import HUB, HubLocation
 from caption_assets.steps.base import Stage
 
 DATA = "data"
+_IMAGE_TASKS = ["image-to-text", "text-to-image"]
+_VIDEO_TASKS = ["video-text-to-text", "text-to-video"]
 _SHAPING = {
     *("prefix", "suffix", "stage", "prompt_index", "where", "best_match"),
     *("max_words", "max_clip_tokens", "max_characters"),
@@ -21,8 +23,9 @@ _SHAPING = {
 def card(rows: ExportRows, repo: str, uploaded: int) -> str:
     """It holds no date, so that the same captions give the same card."""
     revision = rows.revision
+    is_video = revision.manifest.listing.media == "video"
     front: dict[str, object] = {
-        "task_categories": ["image-to-text", "text-to-image"],
+        "task_categories": _VIDEO_TASKS if is_video else _IMAGE_TASKS,
         "annotations_creators": ["machine-generated"],
         "tags": ["synthetic", "caption-assets"],
         "configs": [

@@ -15,6 +15,7 @@ PROVENANCE = (
     *("flags", "finish_reason", "prompt_tokens", "completion_tokens"),
 )
 _PATH = re.compile(r"[/\\~.]|[A-Za-z]:[/\\]")
+_FORMULA = re.compile(r"[\t\r\n]|[\s\ufeff]*[=+\-@＝＋－＠]")
 _ENDPOINT_FAULT = re.compile(r"(?P<reason>\w+: )?(?P<url>https?://\S+)", re.IGNORECASE)
 """How the `detail` of a row starts if a server failed it. A download's never starts with a URL."""
 
@@ -67,6 +68,11 @@ def flat(item: Item) -> dict[str, Any]:
         "metadata": record.metadata,
         **{name: getattr(picture, name, None) for name in ("width", "height", "sha256", "url")},
     }
+
+
+def inert(value: Any) -> Any:
+    """A cell of a CSV that no spreadsheet takes for a formula."""
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
 def write_lines(file: BinaryIO, values: Iterable[Any]) -> None:

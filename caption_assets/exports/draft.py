@@ -203,7 +203,7 @@ class StagedFiles:
         ours = not is_sidecar and bool(self.ledger.owners(name, present))
         if present == hash:
             # A picture that was here before us must never become ours to remove.
-            return "same" if ours or not names.is_picture(name) else "leave"
+            return "same" if ours or not names.is_row(name, "all") else "leave"
         self._guard.check(path, ours=ours)
         self._guard.check_is_not_read_back(path)
         self._spare_other_datasets(name, present)
@@ -226,7 +226,8 @@ class StagedFiles:
     def _spare_other_datasets(self, name: str, hash: str) -> None:
         """People merge datasets by exporting them to one folder, and names like 0001.png clash."""
         settings = self._rows.settings
-        what = "shard" if settings.format == "shards" else names.is_picture(name) and "picture"
+        kind = "video" if names.is_video(name) else names.is_picture(name) and "picture"
+        what = "shard" if settings.format == "shards" else kind
         if settings.overwrite or not what:
             return
         owners = self.ledger.owners(name, hash)
@@ -281,7 +282,7 @@ def drafting(rows: ExportRows, target: Path, folder: Path, kind: str) -> Iterato
                 closing(StagedFiles(rows, target, folder, scratch, ledger)) as draft,
                 closing(EarlierCopies(ledger, folder, scratch)) as copies,
             ):
-                rows.find_in_target = copies.find
+                rows.find_in_target, rows.find_clip_in_target = copies.find, copies.find_clip
                 yield draft
         finally:
             shutil.rmtree(scratch, ignore_errors=True)

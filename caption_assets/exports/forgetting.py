@@ -22,7 +22,7 @@ def forget_deleted_rows(revision: Revision) -> None:
         keys.add(mark(entry.record.key))
     dataset.sidecars.forget_all_but(pictures, keys)
     # The next export names again those copies that it still wants.
-    rewrite_entries(dataset, lambda one: one.nameless() if names.is_picture(one.name) else one)
+    rewrite_entries(dataset, lambda one: one.nameless() if names.is_row(one.name, "all") else one)
 
 
 def forget_dataset(dataset: Dataset) -> None:

@@ -49,7 +49,7 @@ class Guard:
     def _looks_like_data(self, path: Path) -> bool:
         shard = self._revision.shards[0]
         if shard.kind == folders.KIND:
-            return names.is_picture(path.name) or names.is_metadata(path.name)
+            return names.is_row(path.name, shard.media) or names.is_metadata(path.name)
         if names.suffix(path.name) == ".txt":
             # Only a folder of plain lists takes a `.txt` for data, and not one beside a picture.
             return ".txt" in shard.path.lower() and not self._settings.pictures
@@ -87,7 +87,7 @@ class Guard:
             return "the source"
         if _inside(real, self._roots) or _inside(_spelling(path.parent), self._roots):
             # A table can name any picture below it.
-            looks_so = names.is_picture(path.name) or names.is_metadata(path.name)
+            looks_so = names.is_row(path.name, "all") or names.is_metadata(path.name)
             if (looks_so and not ours) or real in self._loose_pictures:
                 return "the source"
         return None

@@ -72,7 +72,7 @@ class FileLedger:
 
         They are not asked about a picture: a person's own has the same bytes as our copy of it.
         """
-        is_picture = names.is_picture(name)
+        is_picture = names.is_row(name, "all")
         if self._is_new and not is_picture:
             self._is_new = False
             for path in _ledgers(self._store, f"{self._kind}-"):

@@ -48,7 +48,7 @@ class Names:
     ) -> None:
         self._portable = portable
         self._respell = respell
-        self._loose = is_loose(revision)
+        self._loose, self._media = is_loose(revision), revision.manifest.listing.media
         self._fold_case = portable or ignores_case(folder)
         stems, wholes = array("Q"), array("Q")
         recorded = (key for keys in column_by_chunk(revision, "key") for key in keys.to_pylist())
@@ -82,7 +82,7 @@ class Names:
     def _candidates(self, key: str) -> tuple[str, str]:
         stem, suffix = posixpath.splitext(key)
         # A tar's key has no extension, though it may have a dot.
-        if not (self._loose or names.is_picture(key)):
+        if not (self._loose or names.is_row(key, self._media)):
             stem, suffix = key, ""
         if not (self._portable or self._loose):
             stem = stem.replace("\\", "/")
@@ -110,6 +110,8 @@ class Names:
 
 def picture_names(stem: str, item: Item) -> list[str]:
     """A file for each picture of the row. The first keeps the key's extension, if it has one."""
+    if item.clip:
+        return [stem + item.clip.suffix]
     own = posixpath.splitext(item.key)[1] if names.is_picture(item.key) else ""
     first, *others = item.pictures
     return [

@@ -1,5 +1,6 @@
 """The source's own bytes of rows' pictures, checked against the hashes that were captioned."""
 
+import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import Future
@@ -41,10 +42,29 @@ def originals(
 
 
 def original_files(
-    revision: Revision, wanted: Iterable[Entry], notify: Callable[[str], None] = lambda _: None
+    revision: Revision,
+    wanted: Iterable[Entry],
+    notify: Callable[[str], None],
+    is_to_cut: Callable[[LocalClip], bool],
 ) -> Iterator[Original[bytes | LocalClip]]:
-    """Each row's pictures, or its clip."""
-    return _fetched(revision, wanted, notify, _itself)
+    """Each row's pictures, or its clip. One that `is_to_cut` comes as a new MP4."""
+
+    async def as_file(loader: MediaLoader, clip: LocalClip) -> LocalClip:
+        return await loader.cut(clip) if is_to_cut(clip) else clip
+
+    return _fetched(revision, wanted, notify, as_file)
+
+
+async def original_clip(revision: Revision, entry: Entry, of_clip: _OfClip[T]) -> T:
+    """What `of_clip` makes of one row's clip. It can be cancelled, and raises RowError."""
+    with closing(Cursor(revision)) as cursor:
+        _, row = await asyncio.to_thread(lambda: next(_with_rows([entry], cursor)))
+        async with MediaLoader(revision.settings, lambda _: None) as loader:
+            _, files, problem = await _checked(entry, row, loader, of_clip)
+    for file in files:
+        if not isinstance(file, bytes):
+            return file
+    raise problem or RowError("not_a_video", "the row has no clip")
 
 
 def _fetched(
@@ -120,8 +140,4 @@ async def _checked(
 
 
 async def _poster(loader: MediaLoader, clip: LocalClip) -> bytes:
-    return (await loader.frames(clip, poster=True))[0].data
-
-
-async def _itself(loader: MediaLoader, clip: LocalClip) -> LocalClip:
-    return clip
+    return (await loader.poster(clip)).data

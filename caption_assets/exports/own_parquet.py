@@ -11,7 +11,7 @@ from caption_assets.sources.typed import features_note
 from caption_assets.steps.templates import as_text
 from caption_assets.store.chunks import Chunk
 
-_PICTURES = ("image", "images")
+_PICTURES = ("image", "images", "video")
 
 
 class OwnParquetLayout(ParquetLayout):

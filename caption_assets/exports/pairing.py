@@ -14,19 +14,24 @@ from caption_assets.exports.naming import ignores_case
 from caption_assets.media.image import prepare
 from caption_assets.media.info import PictureInfo
 from caption_assets.settings.pictures import PictureSettings
+from caption_assets.settings.source import Media
 from caption_assets.sources import names
 
 
 class PictureFolder:
     """A folder of pictures and sidecars. Names are relative to it, and use `/`."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, media: Media = "images") -> None:
+        """`media` are the dataset's. A phone keeps a video beside a photo, under one name."""
+        self.path, self._media = path, media
         self._fold_case = ignores_case(path)
         self._by_stem: dict[str, dict[str, list[str]]] = {}
         self._by_size: dict[str, dict[int, list[str]]] = {}
         self._by_hash: dict[tuple[str, int], dict[str, list[str]]] = {}
         self.sha256 = lru_cache(1024)(self._sha256)
+
+    def is_picture(self, name: str) -> bool:
+        return names.is_row(name, self._media)
 
     def spelling(self, name: str) -> str:
         """The same for two names that this disk takes for one."""
@@ -40,8 +45,8 @@ class PictureFolder:
         """
         stems = self._stems(posixpath.dirname(stem))
         found = stems.get(self.spelling(stem), [])
-        found = [name for name in found if names.is_picture(name) or name == key]
-        if not found and names.is_picture(stem):
+        found = [name for name in found if self.is_picture(name) or name == key]
+        if not found and self.is_picture(stem):
             siblings = stems.get(self.spelling(names.stem(stem)), [])
             found = [name for name in siblings if self.spelling(name) == self.spelling(stem)]
         return found
@@ -51,7 +56,7 @@ class PictureFolder:
         folder = posixpath.dirname(near)
         if folder not in self._by_size:
             sizes = self._by_size[folder] = {}
-            for name in filter(names.is_picture, self._files(folder)):
+            for name in filter(self.is_picture, self._files(folder)):
                 with suppress(OSError):
                     sizes.setdefault((self.path / name).stat().st_size, []).append(name)
         if not (same_size := self._by_size[folder].get(picture.bytes)):
@@ -87,10 +92,15 @@ class PictureFolder:
 def differs(copy: Path, originals: list[bytes]) -> bool:
     """Whether a file is seen to be a version of none of these pictures. False if none is given."""
     from caption_assets.media.image.likeness import Likeness
+    from caption_assets.media.video.decoders import poster
 
-    small = PictureSettings(max_pixels=256 * 256)
+    def small(data: bytes) -> Likeness:
+        return Likeness.of(prepare(data, PictureSettings(max_pixels=256 * 256)))
+
     with suppress(RowError, OSError):
-        own, *others = (Likeness.of(prepare(one, small)) for one in (copy.read_bytes(), *originals))
+        with copy.open("rb") as file:
+            own = small(poster(file, None).data if names.is_video(copy.name) else file.read())
+        others = list(map(small, originals))
         return bool(others) and not any(map(own.resembles, others))
     return False
 

@@ -1,6 +1,7 @@
 """For formats that are one file of paths to pictures: where those pictures are."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from caption_assets.errors import UsageError
 from caption_assets.exports.base import Export
@@ -20,20 +21,27 @@ def with_paths(export: Export) -> Iterator[tuple[Item, list[str]]]:
         rows.notify(f"The pictures' paths start from {revision.manifest.listing.root}")
         yield from ((item, [item.key]) for item in rows.with_pictures(rows.items()))
     else:
-        folder = export.target.with_name(f"{export.target.name}.images")
+        folder = copies_folder(export)
         rows.notify(f"The pictures' paths start from {folder}")
         for item, _, files in export.copied(export.names(), f"{folder.name}/"):
             yield item, files
 
 
 def with_one_path(export: Export) -> Iterator[tuple[Item, str]]:
-    for item, paths in with_paths(export):
-        if len(paths) > 1:
-            raise UsageError(
-                f"{item.key} has {len(paths)} pictures, and this format takes one for a caption. "
-                "Use imagefolder, webdataset, llava, sharegpt or parquet --pictures."
-            )
-        yield item, paths[0]
+    return ((item, only_path(item, paths)) for item, paths in with_paths(export))
+
+
+def only_path(item: Item, paths: list[str]) -> str:
+    if len(paths) > 1:
+        raise UsageError(
+            f"{item.key} has {len(paths)} pictures, and this format takes one for a caption. "
+            "Use imagefolder, webdataset, llava, sharegpt or parquet --pictures."
+        )
+    return paths[0]
+
+
+def copies_folder(export: Export) -> Path:
+    return export.target.with_name(f"{export.target.name}.images")
 
 
 def keys_are_paths(revision: Revision) -> bool:
@@ -41,6 +49,7 @@ def keys_are_paths(revision: Revision) -> bool:
         is_loose(revision)
         and "://" not in revision.manifest.listing.root
         and most_pictures(revision) <= 1
+        and not revision.manifest.listing.has_spans
         # JSON cannot spell a name that is not UTF-8.
         and all(raw.null_count == len(raw) for raw in column_by_chunk(revision, "raw_key"))
     )

@@ -9,6 +9,7 @@ import numpy as np
 from caption_assets.errors import SourceError
 from caption_assets.intake.reading import Cursor
 from caption_assets.sources import folders
+from caption_assets.sources.clips.spans import span_key
 from caption_assets.sources.folders import batches
 from caption_assets.sources.locations import is_url
 from caption_assets.store.chunks import Chunk
@@ -111,4 +112,4 @@ class RowStates:
                 if chunk.shard.id != shard_id:
                     shard_id = chunk.shard.id
                     listed = batches.load(chunk.shard, self._revision.dataset.blobs)
-                yield from (listed[row].pictures[0].path for row in rows)
+                yield from (span_key(listed[n].pictures[0].path, listed[n].part) for n in rows)

@@ -4,18 +4,21 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import tee
 from typing import Any, Protocol
 
 from caption_assets.errors import CaptionAssetsError, UsageError
 from caption_assets.exports.best_match import BestMatch
+from caption_assets.exports.clips import ClipSuffixes, ExportedClip, needs_cutting
 from caption_assets.exports.notes import Notes
-from caption_assets.exports.originals import originals
+from caption_assets.exports.originals import original_files
 from caption_assets.exports.shaping import Shaper, one_line, without_affixes
 from caption_assets.exports.source_sidecars import SourceSidecars
 from caption_assets.exports.templates import CaptionTemplate, stage_texts
+from caption_assets.media.clips import LocalClip
 from caption_assets.media.info import PictureInfo
+from caption_assets.media.video import is_clip
 from caption_assets.settings.exports import ExportSettings
 from caption_assets.settings.skipping import SKIP_REASONS
 from caption_assets.sources import folders
@@ -58,6 +61,8 @@ class Item:
     pictures: list[bytes] = field(default_factory=list)
     bare: list[str] = field(default_factory=list)
     """The captions before the template and the shaping."""
+    clip: ExportedClip | None = None
+    """In place of `pictures`."""
 
     @property
     def key(self) -> str:
@@ -94,6 +99,8 @@ class ExportRows:
         self.notify = notify
         self.find_in_target: Callable[[PictureInfo], bytes | None] = lambda _: None
         """Gives a picture that an earlier export put in the target."""
+        self.find_clip_in_target: Callable[[PictureInfo], LocalClip | None] = lambda _: None
+        self.clip_suffixes: ClipSuffixes = None
         self.edits = edits or Edits(revision.dataset.storage).state()
         self.unwanted = LeftOut(self.edits.left_out, Copies(revision))
         self.unwanted_rows: dict[str, list[int]] = {}
@@ -187,21 +194,31 @@ class ExportRows:
     def with_pictures(self, items: Iterable[Item]) -> Iterator[Item]:
         """Those whose pictures are still the ones that were captioned."""
         waiting, asked = tee(items)
-        fetched = originals(self.revision, (item.entry for item in asked), self.notify)
+        is_to_cut = partial(needs_cutting, suffixes=self.clip_suffixes)
+        fetched = original_files(
+            self.revision, (one.entry for one in asked), self.notify, is_to_cut
+        )
         for original, item in zip(fetched, waiting, strict=True):
             if not original.problem:
-                yield replace(item, pictures=original.pictures)
+                yield self._holding(item, original.pictures)
             elif copies := self._last_copies(item, original.problem.reason):
                 self.notes.add("Kept the earlier copy, as the link no longer gives it", item.key)
-                yield replace(item, pictures=copies)
+                yield self._holding(item, copies)
             else:
                 self.leave_out(item, original.problem.reason)
 
-    def _last_copies(self, item: Item, reason: str) -> list[bytes]:
+    def _holding(self, item: Item, files: Sequence[bytes | LocalClip]) -> Item:
+        if files and isinstance(clip := files[0], LocalClip):
+            return replace(item, clip=ExportedClip.of(clip, item.entry.record, self.clip_suffixes))
+        return replace(item, pictures=[data for data in files if isinstance(data, bytes)])
+
+    def _last_copies(self, item: Item, reason: str) -> Sequence[bytes | LocalClip]:
         """Once a link has died, the target may hold the only copy of its picture."""
         pictures = item.entry.record.pictures
         if reason == "opted_out" or not all(picture.url for picture in pictures):
             return []
+        if is_clip(pictures):
+            return list(filter(None, map(self.find_clip_in_target, pictures)))
         found = [data for picture in pictures if (data := self.find_in_target(picture))]
         return found if len(found) == len(pictures) else []
 

@@ -34,8 +34,10 @@ class SidecarWriter:
         revision = export.rows.revision
         root = Path(revision.manifest.listing.root)
         self._in_source = is_loose(revision) and export.target == root.resolve()
-        self._copies = bool(self._settings.pictures) and not self._in_source
-        self._folder = PictureFolder(export.target)
+        listing, copies = revision.manifest.listing, self._settings.pictures
+        # A span has no file for its sidecar to lie beside, until one is cut.
+        self._copies = (listing.has_spans if copies is None else copies) and not self._in_source
+        self._folder = PictureFolder(export.target, listing.media)
         self._ownership = Ownership(revision, export.target)
         self._stale = StaleSidecars(export, self._folder, self._ownership, lambda: self._states)
         self._notes: list[Note] = []
@@ -52,6 +54,11 @@ class SidecarWriter:
             raise UsageError(
                 "Your sidecars are in this folder already, so leave out --use-sidecars. "
                 f"For exports to shape them too, take them in: {edit}"
+            )
+        if self._in_source and rows.revision.manifest.listing.has_spans:
+            raise UsageError(
+                "This dataset has spans, which are exported as cut files with their sidecars. "
+                "Choose a --to outside the source."
             )
         if self._in_source:
             rows.source_sidecars.in_target = self._ending
@@ -155,7 +162,7 @@ class SidecarWriter:
         for item in rows.with_pictures(self._selected()):
             stem = names.stem(item.entry, rows.notes)
             files = picture_names(stem, item)
-            own = item.entry.record.pictures[0].sha256
+            own = _copys_hash(item)
             others = [n for n in self._folder.beside(stem) if self._folder.sha256(n) != own]
             if not all(self._may_replace(name, files[0]) for name in others):
                 if others == files[:1]:
@@ -166,8 +173,7 @@ class SidecarWriter:
                 rows.leave_out(item, "other_picture", KEPT, persons)
             else:
                 self._stale.pictures_replaced.update(others)
-                for name, data in zip(files, item.pictures, strict=True):
-                    self._draft.path(name).write_bytes(data)
+                self._export.write_files(item, files)
                 warn_if_misread(rows.notes, item)
                 yield item, stem
 
@@ -234,7 +240,7 @@ class SidecarWriter:
 
     def _note(self, item: Item, stem: str) -> Note:
         record, settings = item.entry.record, self._settings
-        files = [record.pictures[0].sha256]
+        files = [record.pictures[0].sha256, _copys_hash(item)]
         if not self._copies:
             files += map(self._folder.sha256, self._folder.beside(stem, item.key))
         persons, text, lines = None, self._text(item), self._lines(item)
@@ -304,6 +310,10 @@ class SidecarWriter:
         with suppress(StoreError):
             self._ownership.ledger.add(n._replace(current=False) for notes in gone for n in notes)
         self._stale.count_uncaptioned_pictures(self._ending)
+
+
+def _copys_hash(item: Item) -> str:
+    return item.clip.file.file_sha256 if item.clip else item.entry.record.pictures[0].sha256
 
 
 def _picture(item: Item) -> int:

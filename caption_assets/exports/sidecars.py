@@ -52,7 +52,7 @@ class _ChangeFinder:
     """One pass over the rows, which pairs each with its sidecar in one folder."""
 
     def __init__(self, revision: Revision, folder: Path, ending: str) -> None:
-        self.folder = PictureFolder(folder)
+        self.folder = PictureFolder(folder, revision.manifest.listing.media)
         self.passed_over: dict[str, str] = {}
         self._revision = revision
         self._ending = ending
@@ -163,6 +163,6 @@ class _ChangeFinder:
 
 def _ending(extension: str) -> str:
     ending = "." + extension.strip().removeprefix("*").removeprefix(".")
-    if not re.fullmatch(r"(\.[\w-]{1,20}){1,2}", ending) or names.is_picture(f"x{ending}"):
+    if not re.fullmatch(r"(\.[\w-]{1,20}){1,2}", ending) or names.is_row(f"x{ending}", "all"):
         raise UsageError(f"'{extension}' cannot be a caption file's extension. Try txt or caption.")
     return ending

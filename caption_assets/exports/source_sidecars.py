@@ -18,10 +18,12 @@ from caption_assets.errors import RowError
 from caption_assets.exports.notes import Notes
 from caption_assets.exports.ownership import Ownership, Sidecar
 from caption_assets.intake.reading import Cursor
+from caption_assets.media.clips import read_through
 from caption_assets.media.image import prepare
 from caption_assets.media.info import PictureInfo
+from caption_assets.media.video import clip_hash
 from caption_assets.sources import folders, names
-from caption_assets.sources.base import FileRef, Row
+from caption_assets.sources.base import Clip, ClipFile, FileRef, Row
 from caption_assets.sources.folders.batches import Batches
 from caption_assets.sources.locations import is_url
 from caption_assets.store.chunks import Chunk
@@ -125,6 +127,8 @@ class SourceSidecars:
     def _pictures(self, row: Row) -> tuple[PictureInfo, ...]:
         if row.problem:
             raise row.problem
+        if row.pictures and isinstance(clip := row.pictures[0], Clip):
+            return (_clip_info(clip),)
         found = []
         for data in (picture.load() for picture in row.pictures if isinstance(picture, FileRef)):
             seen = prepare(data, self._revision.settings.pictures)
@@ -172,6 +176,17 @@ class SourceSidecars:
 
     def _bare(self, path: str, text: str) -> str:
         return self.ownership.without_trigger_words(names.stem(path), ".txt", text) or text
+
+
+def _clip_info(clip: Clip) -> PictureInfo:
+    from caption_assets.media.video.decoders import poster
+
+    assert isinstance(clip.file, ClipFile)
+    local = read_through(clip.file)
+    seen, sha256 = local.run(poster, clip.span), clip_hash(local.file_sha256, clip.span)
+    return PictureInfo(
+        sha256=sha256, bytes=local.size, width=seen.width, height=seen.height, format=seen.format
+    )
 
 
 def _path(key: str, raw_key: bytes | None) -> str:

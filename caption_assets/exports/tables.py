@@ -24,6 +24,8 @@ _IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 _OUTCOME = ("status", "reason", "detail")
 _GROUP_ROWS = 5000
 _GROUP_BYTES = 32 << 20
+_MOST_CLIP_BYTES = 512 << 20
+"""Parquet takes a cell only whole, and needs several times its size to write it."""
 
 
 class ParquetLayout:
@@ -31,7 +33,7 @@ class ParquetLayout:
 
     def __init__(self, rows: ExportRows, *, endpoints: bool = True) -> None:
         self._own, features = _own_columns(rows, endpoints)
-        self._source = ExportedColumns(rows)
+        self._rows, self._source = rows, ExportedColumns(rows)
         # These are set aside even where they are absent, so that --rows renames no column.
         reserved = [*self._own.names, *_OUTCOME]
         self._stages = rows.stage_columns(reserved)
@@ -54,9 +56,16 @@ class ParquetLayout:
                 written += len(table)
         return written
 
+    def _fits(self, item: Item) -> bool:
+        if item.clip and item.clip.file.size > _MOST_CLIP_BYTES:
+            remark = f"Left out, as it is over {_MOST_CLIP_BYTES >> 20} MiB; use videofolder"
+            self._rows.leave_out(item, "too_large", remark)
+            return False
+        return True
+
     def _batches(self, items: Iterable[Item]) -> Iterator[pa.RecordBatch]:
-        for chunk, same_chunk in groupby(items, lambda item: item.entry.chunk):
-            for group in _groups((item, 1, sum(map(len, item.pictures))) for item in same_chunk):
+        for chunk, same_chunk in groupby(filter(self._fits, items), lambda item: item.entry.chunk):
+            for group in _groups((item, 1, _size(item)) for item in same_chunk):
                 yield pa.RecordBatch.from_arrays(self._arrays(chunk, group), schema=self.schema)
 
     def _arrays(self, chunk: Chunk, items: list[Item]) -> list[pa.Array]:
@@ -75,6 +84,10 @@ def batches(
     """From rows and roughly how many bytes each holds."""
     for group in _groups((values, 1, size) for values, size in sized):
         yield pa.RecordBatch.from_pylist(group, schema)
+
+
+def _size(item: Item) -> int:
+    return item.clip.file.size if item.clip else sum(map(len, item.pictures))
 
 
 def _groups(sized: Iterable[tuple[T, int, int]]) -> Iterator[list[T]]:
@@ -109,15 +122,23 @@ def _own_columns(rows: ExportRows, endpoints: bool) -> tuple[pa.Schema, dict[str
         columns |= dict.fromkeys(_OUTCOME, pa.string())
     if not rows.settings.pictures:
         return pa.schema(columns), {}
-    image = {"_type": "Image"}
+    media, image = rows.revision.manifest.listing.media, {"_type": "Image"}
+    features: dict[str, Any] = {}
     if most_pictures(rows.revision) > 1:
-        features = {"images": {"_type": "List", "feature": image}}
-        return pa.schema({"images": pa.list_(_IMAGE)} | columns), features
-    return pa.schema({"image": _IMAGE} | columns), {"image": image}
+        features["images"] = {"_type": "List", "feature": image}
+    elif media != "video":
+        features["image"] = image
+    if media != "images":
+        features["video"] = {"_type": "Video"}
+    files = {name: pa.list_(_IMAGE) if name == "images" else _IMAGE for name in features}
+    return pa.schema(files | columns), features
 
 
 def _own_values(item: Item) -> dict[str, Any]:
     values = flat(item)
+    if item.clip:
+        file, suffix = item.clip
+        values["video"] = {"bytes": b"".join(file.pieces()), "path": file.file_sha256 + suffix}
     if item.pictures:
         # `datasets` tries `path` on the reader's disk, so it must not be one that the source chose.
         values["images"] = [

@@ -10,6 +10,8 @@ _READ_BY_ALL = ("JPEG", "PNG", "WEBP")
 
 
 def warn_if_misread(notes: Notes, item: Item) -> None:
+    if item.clip and item.clip.suffix.lower() != ".mp4":
+        notes.add("Not MP4, so some trainers skip it; convert it", item.key)
     if any(format_of(data[:64]) not in _READ_BY_ALL for data in item.pictures):
         notes.add("Not JPEG, PNG or WebP, so some trainers skip it; convert it", item.key)
     if any(map(is_turned, item.pictures)):

@@ -17,7 +17,7 @@ from caption_assets.errors import SourceError, UsageError
 from caption_assets.exports.source_columns import has_login
 from caption_assets.sources.locations import is_url, is_web
 from caption_assets.sources.tables.columnar import has_binary, values_of
-from caption_assets.sources.typed import common_schema, picture_columns
+from caption_assets.sources.typed import common_schema, picture_columns, video_columns
 from caption_assets.store.storage import Storage
 
 _FILE_BYTES = 64 << 20
@@ -34,8 +34,8 @@ class InMemorySource:
         if not len(self._data):
             raise SourceError("The source has no rows.")
         self._schema = common_schema([schema])
-        self.pictures = picture_columns(schema)
-        """The columns with the Image feature."""
+        self.pictures = picture_columns(schema) or video_columns(schema)
+        """The columns with the Image feature, or else those with the Video feature."""
         self._embeds_bytes = any(has_binary(field.type) for field in schema)
 
     def version(self) -> str:

@@ -48,12 +48,13 @@ class CaptionResults:
         return CaptionTable(self._counted(), "embedded", facts=facts).reader().read_all()
 
     def to_dataset(self, *, facts: bool = False) -> "datasets.Dataset":
-        """The same table with the source's features. Folders and tars gain an `image` column."""
+        """The same table with the source's features. Folders and tars gain `image` or `video`."""
         from caption_assets.library.hugging_face import as_dataset
         from caption_assets.library.table import CaptionTable
 
         table = CaptionTable(self._counted(), "all", facts=facts)
-        return as_dataset(table.reader().read_all(), table.file_column)
+        media = self.revision.manifest.listing.media
+        return as_dataset(table.reader().read_all(), table.file_column, media)
 
     def sql(self, query: str, *, facts: bool = False) -> "duckdb.DuckDBPyRelation":
         """A DuckDB query over `captions`: the table less its pictures, streamed at each scan."""

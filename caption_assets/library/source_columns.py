@@ -9,7 +9,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -17,8 +17,10 @@ import pyarrow as pa
 from caption_assets.errors import RowError, SourceError
 from caption_assets.intake.reading import Cursor
 from caption_assets.logins import without_logins
+from caption_assets.media.clips import LocalClip, held_hash, read_through
+from caption_assets.media.video import clip_hash
 from caption_assets.sources import folders, typed
-from caption_assets.sources.base import FileRef, Row, Shard
+from caption_assets.sources.base import Clip, ClipFile, FileRef, Row, Shard
 from caption_assets.store.records import Record
 from caption_assets.store.revision import Revision
 
@@ -52,6 +54,7 @@ class SourceColumns:
         self._pictures = pictures
         self._cursor = Cursor(revision)
         self._column_cursor = Cursor(revision)
+        self._last_video: dict[object, LocalClip] = {}
 
     def declared_schema(self, shard: Shard) -> pa.Schema | None:
         """None unless the shard is a Parquet or Arrow file that can be read."""
@@ -123,6 +126,8 @@ class SourceColumns:
     def _files(self, shard: Shard, row: Row, record: Record | None) -> list[dict[str, Any]]:
         """A local picture is given by its path, so that a large folder fits in memory."""
         try:
+            if row.pictures and isinstance(clip := row.pictures[0], Clip):
+                return self._clip(shard, row, clip, record)
             found = list(_bytes_of(row))
         except RowError as error:
             if not record or record.status == "captioned":
@@ -135,6 +140,24 @@ class SourceColumns:
         if shard.kind == folders.KIND and len(found) == 1 and os.path.isfile(path):
             return [{"bytes": None, "path": path}]
         return [{"bytes": data, "path": None} for data in found]
+
+    def _clip(
+        self, shard: Shard, row: Row, clip: Clip, record: Record | None
+    ) -> list[dict[str, Any]]:
+        """A span is cut, so that it is all that its caption stands beside."""
+        if not isinstance(clip.file, ClipFile):
+            return []
+        if (name := clip.file.name or clip.file) not in self._last_video:
+            self._last_video = {name: read_through(clip.file)}
+        local = replace(self._last_video[name], span=clip.span)
+        recorded = [picture.sha256 for picture in record.pictures] if record else []
+        if recorded not in ([], [clip_hash(local.file_sha256, clip.span)]):
+            self.problem = self.problem or f"{row.key} has changed since it was captioned."
+            return []
+        path = os.path.join(self._revision.manifest.listing.root, row.key)
+        if shard.kind == folders.KIND and not clip.span and os.path.isfile(path):
+            return [{"bytes": None, "path": path}]
+        return [{"bytes": b"".join((local.cut() if clip.span else local).pieces()), "path": None}]
 
 
 def _bytes_of(row: Row) -> Iterator[bytes]:
@@ -153,5 +176,8 @@ def _is_another_row(row: Row, record: Record) -> bool:
     for name, then in json.loads(record.metadata).items():
         now = row.metadata.get(name, then)
         if isinstance(then, str | int) and now != then and without_logins(str(now)) != then:
+            return True
+    for clip in (picture for picture in row.pictures if isinstance(picture, Clip)):
+        if record.pictures and held_hash(clip) not in (None, record.pictures[0].sha256):
             return True
     return not _are_recorded([p for p in row.pictures if isinstance(p, bytes)], record)

@@ -2,18 +2,28 @@
 
 import asyncio
 import hashlib
+import tempfile
 import threading
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Hashable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from typing import BinaryIO, Concatenate, ParamSpec, TypeVar
+from pathlib import Path
+from typing import BinaryIO, Concatenate, Literal, ParamSpec, TypeVar
 
+from caption_assets.host import cache_folder
 from caption_assets.logins import without_logins
 from caption_assets.media.info import PictureInfo
-from caption_assets.media.video import HEAD_BYTES, Container, Span, clip_hash, container_of
-from caption_assets.sources.base import Clip, ClipFile, Link
-from caption_assets.sources.clips.files import Spool, as_row_errors, pieces_of
+from caption_assets.media.video import (
+    CUT_FROM,
+    HEAD_BYTES,
+    Container,
+    Span,
+    clip_hash,
+    container_of,
+)
+from caption_assets.sources.base import Clip, ClipFile, Link, Picture
+from caption_assets.sources.clips.files import Spool, as_row_errors, pieces_of, sha256_of
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -44,6 +54,18 @@ class LocalClip:
         with as_row_errors(), self.open() as file:
             return job(file, *arguments, **named)
 
+    def cut(
+        self, format: Literal["mp4", "webm"] = "mp4", stop: threading.Event | None = None
+    ) -> "LocalClip":
+        """The clip as a video of its own: upright, in standard colour, and starting at zero."""
+        from caption_assets.media.video.decoders import cut
+
+        with tempfile.TemporaryDirectory(dir=cache_folder()) as folder:
+            path = Path(folder, "cut")
+            comment = CUT_FROM + clip_hash(self.file_sha256, self.span)
+            self.run(cut, self.span, path, format, comment, stop)
+            return read_through(ClipFile(lambda: pieces_of(path.open("rb"))), stop)
+
     def as_source(self) -> Clip:
         return Clip(ClipFile(self.pieces, self.open), self.span)
 
@@ -54,6 +76,13 @@ def url_of(clip: Clip) -> str | None:
         return None
     url = without_logins(clip.file.url)
     return f"{url.partition('#')[0]}#t={clip.span.spelt(',')}" if clip.span else url
+
+
+def held_hash(clip: Clip) -> str | None:
+    """The hash of a clip whose bytes a table holds itself. None for any other."""
+    if isinstance(clip.file, ClipFile) and clip.file.name is None:
+        return clip_hash(sha256_of(clip.file), clip.span)
+    return None
 
 
 class ClipFetcher:
@@ -89,7 +118,7 @@ class ClipFetcher:
             await self._download(file.url, copy := Spool())
             file = copy.as_file()
         source = file
-        return await stoppable(self._threads, lambda stop: _read_through(source, stop))
+        return await stoppable(self._threads, lambda stop: read_through(source, stop))
 
 
 async def stoppable(threads: Executor, work: Callable[[threading.Event], T]) -> T:
@@ -101,13 +130,25 @@ async def stoppable(threads: Executor, work: Callable[[threading.Event], T]) -> 
         stop.set()
 
 
-def _read_through(file: ClipFile, stop: threading.Event) -> LocalClip:
+def stills(pictures: Iterable[Picture]) -> Iterator[bytes]:
+    """From `RowMedia.at_hand`: each picture's bytes, or a clip's middle frame. It blocks."""
+    from caption_assets.media.video.decoders import poster
+
+    for picture in pictures:
+        if isinstance(picture, bytes):
+            yield picture
+        elif isinstance(picture, Clip) and isinstance(picture.file, ClipFile) and picture.file.open:
+            with as_row_errors(), picture.file.open() as file:
+                yield poster(file, picture.span).data
+
+
+def read_through(file: ClipFile, stop: threading.Event | None = None) -> LocalClip:
     """One pass hashes the video, and copies it if it cannot be read where it lies."""
     content, size, head = hashlib.sha256(), 0, b""
     copy = None if file.open else Spool()
     with as_row_errors():
         for piece in file.pieces():
-            if stop.is_set():
+            if stop and stop.is_set():
                 raise InterruptedError
             content.update(piece)
             head, size = head or piece[:HEAD_BYTES], size + len(piece)

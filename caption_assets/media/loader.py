@@ -3,10 +3,11 @@
 import asyncio
 import dataclasses
 import hashlib
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Literal, Self, TypeVar
 
 from msgspec.structs import replace
 
@@ -21,12 +22,13 @@ from caption_assets.media.image import Prepared, prepare, prepare_if_quick
 from caption_assets.media.image.flags import ILLEGIBLE, TILED
 from caption_assets.media.info import PictureInfo
 from caption_assets.settings.dataset import Settings
-from caption_assets.settings.pictures import PictureSettings
 from caption_assets.sources.base import Clip, FileRef, Link, Picture
 from caption_assets.sources.clips.files import Spool
 
 if TYPE_CHECKING:
     from caption_assets.sources.web import Downloader
+
+T = TypeVar("T")
 
 _READING_THREADS = 64
 """Each waits for one file, so these take some 400 a second from a source that is 150 ms away."""
@@ -36,7 +38,6 @@ _HASH_INLINE = 256 << 10
 """Below this many bytes, handing the work to a thread costs more than doing it."""
 _CLIP_WEIGHT = 8 << 20
 """What a clip counts as until it is sampled. It is on disk, but few should wait for a decoder."""
-_POSTER = PictureSettings(max_pixels=1920 * 1080, min_side=1)
 
 
 class MediaChanged(Exception):
@@ -109,23 +110,29 @@ class MediaLoader:
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._decoding, prepare, data, settings)
 
-    async def frames(self, clip: LocalClip, *, poster: bool = False) -> list[Prepared]:
-        """What a model is shown of a clip. A `poster` is only the middle frame of that."""
+    async def frames(self, clip: LocalClip) -> list[Prepared]:
         from caption_assets.media.video.decoders import sample
 
-        frames, pictures = self._settings.video, self._settings.pictures
-        if poster:
-            one = {"min_frames": 1, "max_frames": 1, "max_pixels": _POSTER.max_pixels}
-            frames, pictures = frames.model_copy(update=one), _POSTER
-        return await stoppable(
-            self._decoding, lambda stop: clip.run(sample, clip.span, frames, pictures, stop)
-        )
+        settings = self._settings.video, self._settings.pictures
+        return await self._decoded(lambda stop: clip.run(sample, clip.span, *settings, stop))
+
+    async def poster(self, clip: LocalClip) -> Prepared:
+        from caption_assets.media.video.decoders import poster
+
+        seconds = self._settings.video.first_seconds
+        return await self._decoded(lambda stop: clip.run(poster, clip.span, seconds, stop))
+
+    async def cut(self, clip: LocalClip, format: Literal["mp4", "webm"] = "mp4") -> LocalClip:
+        return await self._decoded(lambda stop: clip.cut(format, stop))
 
     async def scenes(self, clip: LocalClip) -> list[video.Span]:
         from caption_assets.media.video.decoders import scenes
 
-        source = self._settings.source
-        return await stoppable(self._decoding, lambda stop: clip.run(scenes, source, stop))
+        return await self._decoded(lambda stop: clip.run(scenes, self._settings.source, stop))
+
+    async def _decoded(self, work: Callable[[threading.Event], T]) -> T:
+        """Each decoding thread drives one worker process."""
+        return await stoppable(self._decoding, work)
 
     @cached_property
     def frames_fingerprint(self) -> str:
@@ -229,7 +236,7 @@ class RowMedia:
     async def stills(self) -> list[Prepared]:
         """One picture for each `info`: a clip gives its middle frame."""
         await self.fetch()
-        return await (self._loader.frames(self._clip, poster=True) if self._clip else self.whole())
+        return [await self._loader.poster(self._clip)] if self._clip else await self.whole()
 
     @property
     def frames_fingerprint(self) -> str:

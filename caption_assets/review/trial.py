@@ -150,6 +150,6 @@ class _Bench:
 
 async def _fetch(row: Row, loader: MediaLoader) -> None:
     try:
-        row.pictures = [*await RowMedia(row.pictures, loader).originals()]
+        row.pictures = await RowMedia(row.pictures, loader).at_hand()
     except RowError as error:
         row.pictures, row.problem = [], error

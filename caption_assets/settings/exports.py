@@ -23,7 +23,8 @@ Standalone = Literal[
     "coco",
     "lance",
 ]
-FormatName = Literal[Annotating, Standalone, "shards"]
+ForVideo = Literal["videofolder", "musubi", "ltx", "videox_fun", "diffsynth"]
+FormatName = Literal[Annotating, Standalone, ForVideo, "shards"]
 
 
 class ExportSettings(Section):

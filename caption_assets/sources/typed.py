@@ -15,13 +15,14 @@ from msgspec.structs import replace
 
 from caption_assets.sources import folders, tars, zips
 from caption_assets.sources.base import Listing, Shard, ShardReader
+from caption_assets.sources.clips import scenes
 from caption_assets.sources.tables import opening
-from caption_assets.sources.tables.columnar import GroupReader, columns_of, values_of
+from caption_assets.sources.tables.columnar import GroupReader, columns_of, features_of, values_of
 from caption_assets.sources.tables.columns import Choice
 from caption_assets.sources.tables.lists import ListReader
 from caption_assets.sources.tables.rows import json_value
 
-ARCHIVES_AND_FOLDERS = (folders.KIND, tars.TAR.kind, zips.ZIP.kind)
+ARCHIVES_AND_FOLDERS = (folders.KIND, tars.TAR.kind, zips.ZIP.kind, scenes.KIND)
 """The kinds of shard whose pictures are files, and whose columns come from files beside them."""
 _FEATURES = b"huggingface"
 _MISFITS = (pa.ArrowException, OverflowError)
@@ -110,6 +111,11 @@ def with_pictures_as_columns(shard: Shard) -> Shard:
 def picture_columns(schema: pa.Schema) -> list[str]:
     """The columns that Hugging Face's `datasets` has marked as images."""
     return [c.name for c in columns_of(schema, lambda _: []) if c.holds == "pictures"]
+
+
+def video_columns(schema: pa.Schema) -> list[str]:
+    """Those that it has marked as videos."""
+    return [name for name, one in features_of(schema).items() if '"Video"' in json.dumps(one)]
 
 
 def features_note(features: dict[str, Any]) -> dict[bytes, str] | None:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 from pathlib import Path
 
 import jsonschema
@@ -14,6 +15,7 @@ from caption_assets.engines.local.models import CPU_MODEL
 from tests.local_engines.runs import command, exported
 from tests.support.cli import status
 from tests.support.vllm import REAL_ENGINE, real_environment
+from tests.video.clips import REAL_SUBJECTS, check_real_clips, link_real_clips
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(1800)]
 
@@ -25,15 +27,16 @@ SCHEMA = {
 }
 
 
-def subjects_named(captions, shared_data):
+def subjects_named(captions, shared_data, clips=0):
     keywords = json.loads((shared_data / "keywords.json").read_text("utf-8"))["keywords"]
     # A reply that breaks a rule is sampled again, so a row may fail. It then names nothing.
     tally = status("photos")
     assert (tally["captioned"], tally["missing"]) == (len(captions), 0)
-    assert tally["total"] == len(keywords)
+    assert tally["total"] == len(keywords) + clips
     return sum(
         bool(re.search(rf"\b({'|'.join(keywords[key])})(s|es)?\b", caption, re.IGNORECASE))
         for key, caption in captions.items()
+        if key not in REAL_SUBJECTS
     )
 
 
@@ -62,14 +65,20 @@ def test_real_vllm_names_most_subjects_and_keeps_to_a_schema(shared_data, monkey
     # Text-only, because the pictures are the slow part on a CPU.
     facts = {"prompt": "Classify: {column:caption}", "json_schema": SCHEMA, "text_only": True}
     stages = [{"name": "caption"}, {"name": "facts", "sampling": {"max_tokens": 96}, **facts}]
-    config = yaml.safe_dump({"engine": REAL_ENGINE, "model": CPU_MODEL, "stages": stages})
-    Path("recipe.yaml").write_text(config, encoding="utf-8")
+    config = {"engine": REAL_ENGINE, "model": CPU_MODEL, "stages": stages}
+    Path("recipe.yaml").write_text(yaml.safe_dump(config | {"video": {"max_frames": 3}}), "utf-8")
+    # Clips come along, since the server takes minutes to start.
+    shutil.copytree(shared_data / "photos", "photos", copy_function=os.symlink)
+    Path("photos").chmod(0o755)
+    link_real_clips(shared_data, "photos")
 
-    assert command("run", shared_data / "photos", "--config", "recipe.yaml").count("Loading") == 1
+    said = command("run", "photos", "--config", "recipe.yaml", "--media", "all")
+    assert said.count("Loading") == 1
     assert processes_left() == []
     outputs = {row["key"]: row["outputs"] for row in exported("photos")}
     captions = {key: fields["caption"][0] for key, fields in outputs.items()}
-    assert subjects_named(captions, shared_data) >= 15, captions
+    assert subjects_named(captions, shared_data, clips=3) >= 15, captions
+    check_real_clips(captions, said)
     # Left to itself, vLLM lets a model pad its JSON with blanks up to the token limit.
     assert not {"cut_off", "invalid_json"} & status("photos")["reasons"].keys()
     for fields in outputs.values():

@@ -103,3 +103,20 @@ def captions(name="clips", *words):
 
 def failures(name="clips"):
     return {row["key"]: row["reason"] for row in exported(name, "--rows", "failed")}
+
+
+REAL_SUBJECTS = {"flower.webm": "flower|bud", "bottle-detection.mp4": "bottle"}
+SOUND_ONLY = "sample_audio_only.mp4"
+
+
+def link_real_clips(shared_data, folder):
+    """Few, since a real model takes seconds of CPU over each frame."""
+    Path(folder).mkdir(exist_ok=True)
+    for name in [*REAL_SUBJECTS, SOUND_ONLY]:
+        Path(folder, name).symlink_to(shared_data / "video" / name)
+
+
+def check_real_clips(captions, said):
+    assert f"no_video: {SOUND_ONLY}" in said and SOUND_ONLY not in captions
+    for key, subject in REAL_SUBJECTS.items():
+        assert re.search(subject, captions[key], re.IGNORECASE), captions[key]

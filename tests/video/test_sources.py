@@ -13,6 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from caption_assets.errors import RowError
+from caption_assets.sources.clips.spans import span_in
 from tests.support.cli import cli, exported, status
 from tests.support.pictures import painted
 from tests.video.clips import captions, failures, run, write_clip, write_gif
@@ -192,6 +194,16 @@ def test_a_list_of_paths_with_spans(endpoint):
     }
     reasons = [row["reason"] for row in exported("clips", "--rows", "failed")]
     assert reasons == ["bad_span"] * 3 + ["file_not_found", "path_not_allowed"]
+
+
+def test_times_as_spreadsheets_and_subtitles_spell_them():
+    def start(cell):
+        return span_in({"a": cell, "b": 9000}, ("a", "b")).start
+
+    for cell in ("1.5", " 1,5 ", "1.5E+00", "00:00:01,500", "0:01.5"):
+        assert start(cell) == 1.5
+    with pytest.raises(RowError, match=r"write it as 1\.200 or 1200"):
+        start("1,200")
 
 
 def test_times_that_are_not_spans_can_be_switched_off(endpoint):

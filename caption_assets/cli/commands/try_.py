@@ -100,6 +100,7 @@ def _show(trial: "Tryout") -> None:
 
 
 def _page(name: str, trial: "Tryout") -> str:
+    from caption_assets.media.clips import stills
     from caption_assets.review.pages import render
     from caption_assets.review.thumbnails import shrunk
 
@@ -110,10 +111,7 @@ def _page(name: str, trial: "Tryout") -> str:
         heading=_heading(trial),
         caveat=_CAVEAT,
         estimates=[_estimate(trial, outcome) for outcome in trial.outcomes],
-        thumbnails=[
-            shrunk(picture for picture in row.pictures if isinstance(picture, bytes))
-            for row in trial.sample.rows
-        ],
+        thumbnails=[shrunk(stills(row.pictures)) for row in trial.sample.rows],
     )
 
 

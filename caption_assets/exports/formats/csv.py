@@ -3,24 +3,22 @@
 import csv
 import io
 import json
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from caption_assets.exports.base import Export, ExportFormat
-from caption_assets.exports.described import flat
+from caption_assets.exports.described import flat, inert
 from caption_assets.exports.own_columns import own_columns
 from caption_assets.exports.rows import ExportRows
 from caption_assets.exports.shaping import one_line
 
-_FORMULA = re.compile(r"[\t\r\n]|[\s\ufeff]*[=+\-@＝＋－＠]")
 _FACTS = ("width", "height", "sha256", "url", "edited", "flags", "outputs", "metadata")
 
 
 def write(export: Export) -> None:
     lines = _own_lines if export.rows.settings.columns else _usual_lines
     with io.TextIOWrapper(export.open(), "utf-8", newline="") as file:
-        csv.writer(file).writerows(map(_inert, line) for line in lines(export.rows))
+        csv.writer(file).writerows(map(inert, line) for line in lines(export.rows))
 
 
 def _own_lines(rows: ExportRows) -> Iterator[Iterable[Any]]:
@@ -43,10 +41,6 @@ def _usual_lines(rows: ExportRows) -> Iterator[Iterable[Any]]:
         values["flags"] = " ".join(values["flags"])
         values["outputs"] = json.dumps(values["outputs"], ensure_ascii=False)
         yield map(values.get, columns)
-
-
-def _inert(value: Any) -> Any:
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
 FORMAT = ExportFormat(write=write, takes=("rows", "columns"))

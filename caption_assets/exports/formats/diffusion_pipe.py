@@ -15,7 +15,7 @@ from caption_assets.exports.shaping import one_line
 def write(export: Export) -> None:
     if not keys_are_paths(export.rows.revision):
         raise UsageError(
-            "diffusion_pipe describes a local folder, with one picture to a row and names in "
+            "diffusion_pipe describes a local folder, with one whole file to a row and names in "
             "UTF-8. For this source, use --format txt --pictures."
         )
     with export.open() as file:

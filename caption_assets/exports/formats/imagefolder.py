@@ -1,27 +1,40 @@
 """The pictures under `train/`, with a `metadata.jsonl`, as `datasets` loads them."""
 
 import re
+from collections.abc import Iterator
 
 from caption_assets.exports.base import Export, ExportFormat
 from caption_assets.exports.described import write_lines
-from caption_assets.exports.rows import most_pictures
+from caption_assets.exports.rows import ExportRows, Item, most_pictures
+from caption_assets.media.video import is_clip
 
 _SPLIT = re.compile(
     r"(?<![^-._ 0-9/])(train(ing)?|val(id(ation)?)?|dev|test(ing)?|eval(uation)?)(?=[-._ 0-9/])"
 )
 
 
-def write(export: Export) -> None:
+def write(export: Export, *, clips: bool = False) -> None:
     revision = export.rows.revision
     several = most_pictures(revision) > 1
     with export.draft.path("train/metadata.jsonl").open("wb") as file:
-        copied = export.copied(export.names(respell=_no_split), "train/")
+        items = _of_one_kind(export.rows, clips)
+        copied = export.copied(export.names(respell=_no_split), "train/", items)
         lines = (
             ({"file_names": files} if several else {"file_name": files[0]})
             | {"text": item.line, "key": item.key, "job_id": item.entry.job_id}
             for item, _, files in copied
         )
         write_lines(file, lines)
+
+
+def _of_one_kind(rows: ExportRows, clips: bool) -> Iterator[Item]:
+    """`datasets` loads a folder as pictures or as videos, and never as both."""
+    kind, format = ("a picture", "imagefolder") if clips else ("a clip", "videofolder")
+    for item in rows.items():
+        if is_clip(item.entry.record.pictures) == clips:
+            yield item
+        else:
+            rows.leave_out(item, "other_media", f"Left out, as {kind} needs --format {format}")
 
 
 def _no_split(stem: str) -> str:

@@ -1,4 +1,4 @@
-"""LLaVA's JSON: `id`, `image` and `conversations`."""
+"""LLaVA's JSON: `id`, `image` or `video`, and `conversations`."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ def write(export: Export) -> None:
 def _sample(exchange: Exchange) -> dict[str, Any]:
     return {
         "id": exchange.item.entry.job_id,
-        "image": exchange.paths if len(exchange.paths) > 1 else exchange.paths[0],
+        exchange.medium: exchange.paths if len(exchange.paths) > 1 else exchange.paths[0],
         "conversations": [
             {"from": "human", "value": exchange.question},
             {"from": "gpt", "value": exchange.answer},

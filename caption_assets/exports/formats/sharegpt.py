@@ -1,4 +1,4 @@
-"""ShareGPT as LLaMA-Factory reads it: `messages`, and a list of `images`."""
+"""ShareGPT as LLaMA-Factory reads it: `messages`, and a list of `images` or `videos`."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ def write(export: Export) -> None:
 def _sample(exchange: Exchange) -> dict[str, Any]:
     turns = {"user": exchange.question, "assistant": exchange.answer}
     messages = [{"role": role, "content": content} for role, content in turns.items()]
-    return {"messages": messages, "images": exchange.paths}
+    return {"messages": messages, f"{exchange.medium}s": exchange.paths}
 
 
 FORMAT = ExportFormat(write=write, takes=("pictures", "instruction"), one_caption=True)

@@ -31,6 +31,11 @@ def _write_tars(export: Export, others: OtherMembers) -> None:
         ) as tar:
             for count, item in enumerate(chain([first], items), 1):
                 key = names.stem(item.entry, rows.notes)
+                if item.clip:
+                    member = tarfile.TarInfo(key + item.clip.suffix.lower())
+                    member.size = item.clip.file.size
+                    with item.clip.file.open() as video:
+                        tar.addfile(member, video)
                 for suffix, data in _members(item, others).items():
                     member = tarfile.TarInfo(key + suffix)
                     member.size = len(data)
@@ -46,9 +51,10 @@ def _members(item: Item, others: OtherMembers) -> dict[str, bytes]:
         for number, data in enumerate(item.pictures)
     }
     members |= {".txt": item.line.encode(), ".json": msgspec.json.encode(nested(item))}
+    taken = [item.clip.suffix] if item.clip else []
     for suffix, data in others.of(item.entry):
         # Readers put suffixes in lower case, and pass over a member that has none.
-        while not suffix or suffix.lower() in map(str.lower, members):
+        while not suffix or suffix.lower() in map(str.lower, [*members, *taken]):
             suffix = f".source{suffix}"
         members[suffix] = data
     return members

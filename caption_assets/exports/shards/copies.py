@@ -15,6 +15,7 @@ from caption_assets.exports.shards.parquet import ParquetCopier
 from caption_assets.exports.shards.tar import TarCopier
 from caption_assets.sources import folders
 from caption_assets.sources.base import Shard
+from caption_assets.sources.clips import scenes
 from caption_assets.sources.shards import file_of
 from caption_assets.sources.tables.parquet import PARQUET
 from caption_assets.sources.tars import TAR
@@ -42,6 +43,7 @@ def shard_names(rows: ExportRows) -> list[str]:
     revision = rows.revision
     if other := next((one for one in revision.shards if one.kind not in _COPIERS), None):
         what = "loose pictures" if other.kind == folders.KIND else other.path
+        what = "the scenes of its videos" if other.kind == scenes.KIND else what
         raise UsageError(
             f"--format shards copies a source's Parquet files or tars, and {revision.name} is read "
             f"from {what}. To make new shards, use --format webdataset, or "

@@ -14,9 +14,10 @@ from caption_assets.exports.rows import ExportRows
 from caption_assets.exports.shards.captions import RowCaption, ShardCaptions
 from caption_assets.exports.source_columns import column_without_logins
 from caption_assets.logins import without_logins
-from caption_assets.sources.base import Link, Row, Shard
+from caption_assets.media.clips import held_hash, url_of
+from caption_assets.sources.base import Clip, Link, Row, Shard
 from caption_assets.sources.formats import Context
-from caption_assets.sources.shards import file_of
+from caption_assets.sources.shards import as_listed, file_of
 from caption_assets.sources.tables.columnar import cells_of, reporting_damage
 from caption_assets.sources.tables.columns import Choice
 from caption_assets.sources.tables.parquet import open_parquet
@@ -37,7 +38,9 @@ class ParquetCopier:
     def __init__(self, rows: ExportRows) -> None:
         revision = rows.revision
         tree = open_tree(revision.manifest.listing.root)
-        self._context = Context(tree, revision.settings.source, revision.dataset.blobs)
+        self._context = Context(
+            tree, as_listed(revision.settings.source, revision.shards[0]), revision.dataset.blobs
+        )
         self._notes = rows.notes
 
     def spelt(self, name: str) -> str:
@@ -93,7 +96,7 @@ def _batches(source: pq.ParquetFile, choice: Choice, name: str) -> Iterator[pa.R
 def _captions_of(
     batch: pa.RecordBatch, start: int, maker: RowMaker, captions: ShardCaptions
 ) -> pa.Array:
-    telling = {*maker.choice.pictures, maker.choice.key}
+    telling = {*maker.choice.pictures, maker.choice.key, *(maker.span_columns or ())}
     columns = [place for place, name in enumerate(batch.schema.names) if name in telling]
     texts: list[str | None] = [None] * len(batch)
     for row, cells in enumerate(cells_of(batch.select(columns)), start):
@@ -111,6 +114,10 @@ def _describes(caption: RowCaption, row: Row) -> bool:
     for picture, then in zip(row.pictures, caption.pictures, strict=True):
         if isinstance(picture, bytes):
             is_same = hashlib.sha256(picture).hexdigest() == then.sha256
+        elif isinstance(picture, Clip) and isinstance(picture.file, Link):
+            is_same = url_of(picture) == then.url
+        elif isinstance(picture, Clip) and (held := held_hash(picture)):
+            is_same = held == then.sha256
         elif isinstance(picture, Link):
             is_same = without_logins(picture.url) == then.url
         else:

@@ -6,10 +6,12 @@ a video, and loads no codec.
 """
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from caption_assets.digests import digest
 from caption_assets.media.image import looks_like_picture
+from caption_assets.media.info import PictureInfo
 
 PREPARATION = 1
 """Part of each fingerprint of a clip. Raise it with any change to the frames that are sent."""
@@ -17,6 +19,8 @@ PREPARATION = 1
 MAX_CLIP_BYTES = 32 << 30
 MAX_SECONDS = 12 * 3600
 MAX_FRAME_PIXELS = 8192 * 4352
+CUT_FROM = "caption-assets cut of "
+"""With the clip's hash, it is the comment of a cut file. An MP4 has that in its last bytes."""
 HEAD_BYTES = 512
 """How much of a file `container_of` needs."""
 
@@ -66,6 +70,11 @@ def container_of(head: bytes) -> Container | None:
 def looks_like_video(head: bytes) -> bool:
     """Whether a file's first bytes are those of a video, other than a GIF."""
     return container_of(head) not in (None, CONTAINERS[-1])
+
+
+def is_clip(pictures: Sequence[PictureInfo]) -> bool:
+    """Whether a row's record is of a clip. Only a row that has been decoded can tell."""
+    return bool(pictures) and pictures[0].format in CLIP_FORMATS
 
 
 class Span(NamedTuple):

@@ -41,13 +41,14 @@ _ENCODINGS = {
 }
 
 
-def cut(source: Source, span: Span | None, path: str, format: str) -> None:
+def cut(source: Source, span: Span | None, path: str, format: str, comment: str) -> None:
     encoding = _ENCODINGS[format]
     with (
         closing(Video(source, threads=True)) as video,
         video.open_file() as for_sound,
         av.open(path, "w", format) as output,
     ):
+        output.metadata["comment"] = comment
         start, end = video.bounds(span)
         frames = video.frames_between(start, end)
         first = next(frames)

@@ -26,6 +26,7 @@ from caption_assets.settings.video import VideoSettings
 STALL_SECONDS = 120.0
 """A worker that gets through no packet for this long has hung."""
 _COMMAND = [sys.executable, "-P", "-m", "caption_assets.media.video.worker"]
+_POSTER = PictureSettings(max_pixels=1920 * 1080, min_side=1)
 _idle: list["_Worker"] = []
 
 
@@ -41,6 +42,17 @@ def sample(
     return frames
 
 
+def poster(
+    file: BinaryIO,
+    span: Span | None,
+    first_seconds: float | None = None,
+    stop: threading.Event | None = None,
+) -> Prepared:
+    """The frame in the middle of those that a model is shown, which stands for the clip."""
+    one = VideoSettings(max_frames=1, max_pixels=_POSTER.max_pixels, first_seconds=first_seconds)
+    return sample(file, span, one, _POSTER, stop)[0]
+
+
 def scenes(
     file: BinaryIO, settings: SourceSettings, stop: threading.Event | None = None
 ) -> list[Span]:
@@ -54,10 +66,11 @@ def cut(
     span: Span | None,
     path: Path,
     format: Literal["mp4", "webm"],
+    comment: str,
     stop: threading.Event | None = None,
 ) -> None:
     """Write the clip to `path`. Raises OSError if that cannot be written."""
-    _run("cut", file, (span, str(path), format), stop)
+    _run("cut", file, (span, str(path), format, comment), stop)
 
 
 def check_installed() -> None:

@@ -29,6 +29,7 @@ _STEPS_BACK = (0, 2, 16)
 _WITHOUT_INDEX = ("mpeg", "mpegts", "ogg")
 _WORTH_A_BLIND_SEEK = 10
 """Seconds to the next wanted frame, in a file that has no index of its key frames."""
+_BOXES_BEFORE_INDEX = 8
 _MATROSKA_SEGMENT = re.compile(rb"\x18\x53\x80\x67(.{8})", re.DOTALL)
 
 
@@ -57,6 +58,8 @@ class Video:
         self._source, self._threads = source, threads
         head = source.open().read(HEAD_BYTES)
         self.container = _listed_container(head)
+        if self.container.demuxer == "mov":
+            _check_index_is_whole(source)
         self._open()
         assert self.stream.time_base
         self._tick = float(self.stream.time_base)
@@ -73,13 +76,13 @@ class Video:
         """The first frame's time on the file's own clock, which need not start at zero."""
         return self._first_tick * self._tick
 
-    def open_file(self) -> InputContainer:
+    def open_file(self, **options: str) -> InputContainer:
         """The demuxer is named, so FFmpeg cannot take the file for a playlist."""
         return av.open(
             self._source.open(),
             "r",
             self.container.demuxer,
-            options={"max_pixels": str(MAX_FRAME_PIXELS)},
+            options={"max_pixels": str(MAX_FRAME_PIXELS), **options},
             container_options={"protocol_whitelist": "none"},
             buffer_size=_BUFFER_BYTES,
             metadata_errors="ignore",
@@ -135,8 +138,9 @@ class Video:
             known,
             key=lambda one: (bool(one.disposition & Disposition.default), one.width * one.height),
         )
-        if self.stream.width * self.stream.height > MAX_FRAME_PIXELS:
-            size = f"{self.stream.width:,} x {self.stream.height:,} pixels"
+        width, height = self._frame_size()
+        if width * height > MAX_FRAME_PIXELS:
+            size = f"{width:,} x {height:,} pixels"
             raise RowError("too_many_pixels", f"{size}; the limit is {MAX_FRAME_PIXELS:,} a frame")
         for other in streams:
             if other is not self.stream:
@@ -144,6 +148,14 @@ class Video:
         decoder = self.stream.codec_context
         decoder.options["max_pixels"] = str(MAX_FRAME_PIXELS)
         decoder.thread_type, decoder.thread_count = "AUTO", 0 if self._threads else 1
+
+    def _frame_size(self) -> tuple[int, int]:
+        if self.stream.width:
+            return self.stream.width, self.stream.height
+        # A decoder wipes a size that is over its limit. With none allowed, the header's is kept.
+        with self.open_file(codec_whitelist="none") as file:
+            stream = next(one for one in file.streams.video if one.index == self.stream.index)
+            return stream.width, stream.height
 
     def _reopen(self) -> None:
         self.close()
@@ -163,8 +175,7 @@ class Video:
             ones = (1 << 7 * length) - 1
             size = int.from_bytes(found[1][:length]) & ones
             needed = 0 if size == ones else found.start(1) + length + size
-        if needed > self._source.size:
-            raise damaged(f"it is cut short, at {self._source.size:,} of {needed:,} bytes")
+        _check_size(self._source, needed)
 
     def _measure(self) -> tuple[float, float]:
         """When the last frame starts and ends. Headers leave that out, or count the sound too."""
@@ -244,6 +255,24 @@ class Video:
 
 def damaged(cause: str) -> RowError:
     return RowError("damaged_video", f"{cause}; copy or download it again")
+
+
+def _check_size(source: Source, needed: int) -> None:
+    if needed > source.size:
+        raise damaged(f"it is cut short, at {source.size:,} of {needed:,} bytes")
+
+
+def _check_index_is_whole(source: Source) -> None:
+    """FFmpeg opens an MP4 that ends inside its index, and finds an unknown codec or few frames."""
+    file, position = source.open(), 0
+    for _ in range(_BOXES_BEFORE_INDEX):
+        file.seek(position)
+        box = file.read(16)
+        size = int.from_bytes(box[:4])
+        position += int.from_bytes(box[8:]) if size == 1 else size
+        if box[4:8] == b"moov":
+            _check_size(source, position)
+            return
 
 
 def _listed_container(head: bytes) -> Container:

@@ -12,6 +12,8 @@ from caption_assets.sources.base import Clip, Row
 
 SCENE_COLUMNS = ("start", "end")
 _CLOCK = re.compile(r"(?:(?:(\d{1,4}):)?(\d{1,4}):)?(\d{1,9}(?:[.,]\d*)?|\.\d+)", re.ASCII)
+_SCIENTIFIC = re.compile(r"\d(?:\.\d*)?[eE][+-]?\d{1,2}", re.ASCII)
+_AMBIGUOUS = re.compile(r"[1-9]\d{0,2},\d{3}", re.ASCII)
 _ENDINGS = ("", "time", "sec", "seconds")
 _MOST_SECONDS = 1e9
 
@@ -57,9 +59,14 @@ def as_span(row: Row, span: Span) -> Row:
 def _seconds(column: str, cell: Any) -> float | None:
     if cell is None or not str(cell).strip():
         return None
+    if isinstance(cell, str) and _AMBIGUOUS.fullmatch(cell := cell.strip()):
+        readings = f"{cell.replace(',', '.')} or {cell.replace(',', '')}"
+        raise RowError("bad_span", f"column {column!r} holds {cell!r}; write it as {readings}")
+    if isinstance(cell, str) and _SCIENTIFIC.fullmatch(cell):
+        cell = float(cell)
     if type(cell) in (int, float) and 0 <= cell < _MOST_SECONDS:
         return round(float(cell), 3)
-    if isinstance(cell, str) and (clock := _CLOCK.fullmatch(cell.strip())):
+    if isinstance(cell, str) and (clock := _CLOCK.fullmatch(cell)):
         hours, minutes, seconds = (float(part.replace(",", ".")) for part in clock.groups("0"))
         return round(hours * 3600 + minutes * 60 + seconds, 3)
     raise RowError(

@@ -38,7 +38,7 @@ class RowMaker:
         self._stem = posixpath.splitext(re.sub(r"(?i)\.gz$", "", file.path))[0]
         self._media = context.settings.media
         has_spans = context.settings.spans and self._media in ("video", "all")
-        self._span_columns = span_columns(choice.metadata) if has_spans else None
+        self.span_columns = span_columns(choice.metadata) if has_spans else None
 
     def row(self, index: int, cells: dict[str, Any], *, pictures: bool) -> Row:
         metadata = {n: json_value(cells[n]) for n in self.choice.metadata if n in cells}
@@ -46,8 +46,8 @@ class RowMaker:
         try:
             if pictures:
                 row.set_pictures(self._pictures(cells))
-            if self._span_columns and self._has_clip(cells):
-                span = span_in(metadata, self._span_columns)
+            if self.span_columns and self._has_clip(cells):
+                span = span_in(metadata, self.span_columns)
                 row = as_span(row, span) if span else row
         except RowError as problem:
             row.pictures, row.problem = [], problem

@@ -23,6 +23,7 @@ from caption_assets.steps.templates import names_in, render
 UNVERIFIED = "unverified"
 # The question and the thresholds are part of recipes, so they never change.
 QUESTION = 'Does the description "{column:sentence}" accurately match the image? Answer yes or no.'
+_QUESTION_OF_A_CLIP = QUESTION.replace("the image", "the video")
 THRESHOLD = 0.5
 _THRESHOLD_BY_MODEL: dict[str, float] = {}
 """Chosen by benchmarks/faithfulness.py."""
@@ -61,7 +62,7 @@ class VerifyStage(JudgeStage):
         # The model of a text-only stage may not take pictures.
         seeing = [s for s in stages if isinstance(s, ChatStage) and not s.settings.text_only]
         writers = [s for s in seeing if (own.of or caption.name) in (s.name, s.field)]
-        self.settings = self._resolved(own, (writers or seeing or [caption])[-1])
+        self.settings = self._resolved(own, [caption, *seeing, *writers][-1])
         model = self.settings.model if self.settings.model != self._unnamed_model else None
         usual = _THRESHOLD_BY_MODEL.get((model or "").lower(), THRESHOLD)
         self.threshold = usual if own.threshold is None else own.threshold
@@ -140,8 +141,11 @@ class VerifyStage(JudgeStage):
         pictures = await row.media.prepared()
         sentences = [statement.text for statement in statements(call.judged)]
         answers: dict[str, Answer] = {}
+        template = self.settings.prompts[0]
+        if row.media.is_clip and template == QUESTION:
+            template = _QUESTION_OF_A_CLIP
         for sentence in list(dict.fromkeys(sentences))[:MOST_SENTENCES]:
-            prompt = render(self.settings.prompts[0], {"sentence": sentence[:_MOST_CHARACTERS]})
+            prompt = render(template, {"sentence": sentence[:_MOST_CHARACTERS]})
             question = Question(self._asker, replace(call, prompt=prompt), pictures)
             answers[sentence] = await row.ask(question)
         scores = {s: float(a.verdict.text) for s, a in answers.items() if not a.verdict.fault}
