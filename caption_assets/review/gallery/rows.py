@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from caption_assets.media.video import is_clip
 from caption_assets.review.edits import why_not_editable
 from caption_assets.store.edits import laid_over
 from caption_assets.store.records import content_hash
@@ -47,6 +48,7 @@ def described(entry: Entry) -> dict[str, Any]:
         "editable": why_not_editable(record) is None and record.status != "skipped",
         "flags": record.flags,
         "pictures": record.pictures,
+        "is_clip": is_clip(record.pictures),
         "outputs": [
             {"field": o.field, "model": o.model, "prompt": o.prompt, "text": o.text}
             for o in record.outputs

@@ -18,6 +18,7 @@ from caption_assets.errors import CaptionAssetsError, UsageError
 from caption_assets.review.gallery.answers import Answers, Question
 from caption_assets.review.gallery.catalogue import Catalogue, Snapshots, Stale
 from caption_assets.review.gallery.pictures import Pictures
+from caption_assets.review.gallery.playback import Playback
 from caption_assets.review.gallery.redo_runs import RedoRuns
 from caption_assets.review.gallery.rows import RowName
 from caption_assets.review.gallery.saving import Saver
@@ -37,7 +38,7 @@ _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
         "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-        "require-trusted-types-for 'script'"
+        "media-src 'self'; require-trusted-types-for 'script'"
     ),
     "X-Content-Type-Options": "nosniff",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -109,6 +110,7 @@ class _Gallery:
         self._snapshots = snapshots
         self._answers = answers
         self._pictures = answers.pictures
+        self._playback = Playback()
 
     def application(self, token: str) -> web.Application:
         app = web.Application(middlewares=[_guard], client_max_size=_MOST_BODY_BYTES)
@@ -128,6 +130,7 @@ class _Gallery:
             app.router.add_route(method, f"/{token}/{path}", self._handler(answer))
         picture = rf"/{token}/{{size:small|large}}/{_ROW}/{{index:\d{{1,4}}}}"
         app.router.add_get(picture, self._picture)
+        app.router.add_get(f"/{token}/{{form:clip|converted}}/{_ROW}", self._clip)
         app.router.add_get(f"/{token}/{{name:[a-z._]*}}", _file)
         app.on_response_prepare.append(_add_headers)
         return app
@@ -160,6 +163,12 @@ class _Gallery:
         if index >= len(made.jpegs):
             return _json({"error": made.problem or "The row has no such picture."}, 404)
         return web.Response(body=made.jpegs[index], content_type="image/jpeg")
+
+    async def _clip(self, request: web.Request) -> web.StreamResponse:
+        catalogue = await self._catalogue(request)
+        entry = await asyncio.to_thread(catalogue.entry, _row_of(request))
+        convert = request.match_info["form"] == "converted"
+        return await self._playback.send(request, catalogue.revision, entry, convert=convert)
 
 
 @web.middleware

@@ -2,12 +2,15 @@
 
 import { address, ask } from "./api.js";
 import { block, element } from "./dom.js";
+import { player } from "./player.js";
 
 const note = (text) => element("span", {}, text);
 
 export function frame(row, { large = false } = {}) {
+  if (row.is_clip && large) return block("frame player", player(row));
   const pictures = row.pictures.map((_, index) => picture(row, index, large));
-  return block("frame", pictures.length ? pictures : note("No picture"));
+  const kind = row.is_clip ? "frame clip" : "frame";
+  return block(kind, pictures.length ? pictures : note("No picture"));
 }
 
 /** A `large` one shows the thumbnail until the picture itself has come. */
