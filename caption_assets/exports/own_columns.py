@@ -24,6 +24,7 @@ class OwnColumns:
             if not name.strip():
                 raise UsageError(f"The column that holds {held} needs a name, as in text=caption.")
             if not _is_quoted(held):
+                self._known.check_braces(held, f"--column {name}", self.FACTS)
                 self._known.check(names_in(held) or [held], f"--column {name}", self.FACTS)
 
     def of(self, item: Item) -> dict[str, Any]:

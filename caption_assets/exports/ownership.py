@@ -63,6 +63,7 @@ class Ownership:
         self._revision = revision
         self.targets = target_ids(dataset.store, folder)
         self.ledger = WrittenSidecars(dataset.storage)
+        self.is_source = folder.resolve() == Path(revision.manifest.listing.root).resolve()
 
     def ours(self, stem: str, ending: str, text: str, pictures: Iterable[int]) -> Note | None:
         """The note on a file that this dataset exported. `pictures` lie beside the file."""
@@ -95,19 +96,32 @@ class Ownership:
     def is_exported_text(self, text: str) -> bool:
         return self.ledger.is_ours(text) or any(o.ledger.is_ours(text) for o in self._others)
 
-    def frames(self, stem: str, ending: str) -> list[str]:
-        """Those that the file of this name was last written with, here or before it was moved."""
-        notes = self.ledger.at(stem, ending, self.targets) or self.ledger.at(stem, ending)
+    def frames(self, stem: str, ending: str, text: str, pictures: Iterable[int]) -> list[str]:
+        """Those that the file was last written with, here or before it was renamed or moved."""
+        renamed = (self.ledger.last_beside(one, ending, self.targets) for one in pictures)
+        notes = self.ledger.at(stem, ending, self.targets) or next(filter(None, renamed), [])
+        # An export to another folder says nothing of a person's own file in the source.
+        notes = notes or [
+            note
+            for note in self.ledger.at(stem, ending)
+            if note.frame
+            and (note.in_source or not self.is_source or changed_captions(note.frame, text))
+        ]
         return [note.frame for note in notes if note.current and note.frame]
 
-    def changed_in_frame(self, stem: str, ending: str, text: str) -> dict[int, str] | None:
+    def changed_in_frame(
+        self, stem: str, ending: str, text: str, pictures: Iterable[int]
+    ) -> dict[int, str] | None:
         """The captions that a person changed, by line, if the rest is as an export wrote it."""
-        found = (changed_captions(frame, text) for frame in self.frames(stem, ending))
+        found = (changed_captions(one, text) for one in self.frames(stem, ending, text, pictures))
         return next(filter(None, found), None)
 
-    def without_trigger_words(self, stem: str, ending: str, text: str) -> str:
+    def without_trigger_words(
+        self, stem: str, ending: str, text: str, pictures: Iterable[int]
+    ) -> str:
         """Takes off what exports put on this file, or else on its name or its folder."""
-        if "\n" not in text.strip() and (changed := self.changed_in_frame(stem, ending, text)):
+        is_one_line = "\n" not in text.strip()
+        if is_one_line and (changed := self.changed_in_frame(stem, ending, text, pictures)):
             return changed[0]
         notes = self.ledger.at(stem, ending, self.targets) or self.ledger.at(stem, ending)
         affixes = {(note.prefix, note.suffix) for note in notes} or self._affixes_here

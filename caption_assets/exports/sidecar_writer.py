@@ -221,8 +221,10 @@ class SidecarWriter:
             is_kept = not (may_replace or self._settings.overwrite)
             if is_kept:
                 # The file has the frame of the export that wrote it, if any did.
-                same = (other.frame for other in here if other[:5] == note[:5])
-                note = note._replace(frame=next(same, ""))
+                frames = [other.frame for other in here if other[:5] == note[:5]]
+                if not here:
+                    frames = ownership.frames(stem, self._ending, present.text, [note.beside])
+                note = note._replace(frame=next(iter(frames), ""))
             if (is_same and not may_replace) or (is_kept and was_anothers):
                 here = [note]
         if note not in here:
@@ -288,7 +290,7 @@ class SidecarWriter:
         is_a_caption = not present.problem and any(
             one in stored or (content, one) in replaced for one in readings
         )
-        if not present.problem and (changed := ownership.changed_in_frame(*facts[:3])):
+        if not present.problem and (changed := ownership.changed_in_frame(*facts)):
             is_a_caption |= all(
                 one in stored or (content, one) in replaced for one in changed.values()
             )

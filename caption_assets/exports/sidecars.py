@@ -84,7 +84,8 @@ class _ChangeFinder:
         self.passed_over.pop(name, None)
         if (sidecar := self._persons(stem, entry)) is None:
             return
-        text = self._ownership.without_trigger_words(stem, self._ending, sidecar.text)
+        facts = self._facts(stem, entry, sidecar)
+        text = self._ownership.without_trigger_words(*facts)
         if problem := sidecar.problem or (not text and NO_CAPTION):
             self.passed_over[name] = f"{problem}."
         elif not self._ownership.readings(sidecar.text).isdisjoint(map(one_line, entry.captions)):
@@ -95,15 +96,17 @@ class _ChangeFinder:
                 "at the last export, that name belonged to another picture. "
                 f"If the text describes {entry.record.key}: {edit}"
             )
-        elif self._ownership.frames(stem, self._ending):
-            yield from self._change_in_frame(entry, stem, sidecar.text)
+        elif self._ownership.frames(*facts):
+            yield from self._change_in_frame(entry, stem, sidecar)
         else:
             yield entry, text
 
-    def _change_in_frame(self, entry: Entry, stem: str, text: str) -> Iterator[tuple[Entry, str]]:
+    def _change_in_frame(
+        self, entry: Entry, stem: str, sidecar: Sidecar
+    ) -> Iterator[tuple[Entry, str]]:
         """What a template added, or a line that was left alone, must not become an edit."""
-        changed = self._ownership.changed_in_frame(stem, self._ending, text)
-        has_lines = "\n" in text.strip() and len(entry.captions) > 1
+        changed = self._ownership.changed_in_frame(*self._facts(stem, entry, sidecar))
+        has_lines = "\n" in sidecar.text.strip() and len(entry.captions) > 1
         if not changed or max(changed) >= max(len(entry.captions), 1):
             edit = self._revision.dataset.command("edit", entry.record.key, "TEXT")
             self.passed_over[stem + self._ending] = (
@@ -125,11 +128,14 @@ class _ChangeFinder:
         except OSError as error:
             self.passed_over[stem + self._ending] = f"{error.strerror}."
             return None
-        beside = self.folder.beside(stem, entry.record.key)
-        pictures = [mark(self.folder.sha256(name)) for name in beside]
-        facts = (stem, self._ending, sidecar.text, pictures)
+        facts = self._facts(stem, entry, sidecar)
         is_ours = self._ownership.ours(*facts) or self._ownership.another_datasets(*facts)
         return None if is_ours else sidecar
+
+    def _facts(self, stem: str, entry: Entry, sidecar: Sidecar) -> tuple[str, str, str, list[int]]:
+        """What the ledger knows a file by: its name, its text, and the pictures beside it."""
+        beside = self.folder.beside(stem, entry.record.key)
+        return stem, self._ending, sidecar.text, [mark(self.folder.sha256(n)) for n in beside]
 
     def _pairs(self, entry: Entry, stem: str) -> bool:
         """Whether no picture lies beside that sidecar but the row's, or a known copy of it."""
@@ -148,7 +154,7 @@ class _ChangeFinder:
     def _why_not_paired(self, entry: Entry) -> str:
         revision, folder = self._revision, self.folder.path
         said = f"the picture beside it is not the {entry.record.key} that was captioned."
-        if folder.resolve() == Path(revision.manifest.listing.root).resolve():
+        if self._ownership.is_source:
             return f"{said} Bring the dataset up to date first: {revision.dataset.command('run')}"
         words = ["--format", "txt", "--to", str(folder), "--extension", self._ending]
         export = revision.dataset.command("export", *words, "--match-names")

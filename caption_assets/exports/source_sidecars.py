@@ -30,7 +30,7 @@ from caption_assets.store.chunks import Chunk
 from caption_assets.store.edits import EditState, failed_by_model
 from caption_assets.store.records import Record, content_hash
 from caption_assets.store.revision import Revision
-from caption_assets.store.sidecars import one_line
+from caption_assets.store.sidecars import mark, one_line
 from caption_assets.store.table import Entry
 
 UNUSED = "Pictures have a person's sidecar that this export lacks; --use-sidecars exports those"
@@ -57,7 +57,9 @@ class SourceSidecars:
         return None if is_rejected else text
 
     def without_trigger_words(self, record: Record, text: str) -> str:
-        return self._bare(_path(record.key, record.raw_key), text)
+        stem = names.stem(_path(record.key, record.raw_key))
+        pictures = [mark(picture.sha256) for picture in record.pictures]
+        return self.ownership.without_trigger_words(stem, ".txt", text, pictures) or text
 
     def version(self) -> str:
         """Changes when a person's sidecar in a local folder does."""
@@ -101,7 +103,7 @@ class SourceSidecars:
             )
             return entry
         record = msgspec.structs.replace(record, status="captioned", reason=None, detail=None)
-        return replace(entry, record=record, edit=self._bare(path, text))
+        return replace(entry, record=record, edit=self.without_trigger_words(record, text))
 
     def _skipped_entries(self, chunks: Iterable[Chunk]) -> Iterator[Entry]:
         for chunk, row, text in self._skipped(chunks, pictures=True):
@@ -122,7 +124,7 @@ class SourceSidecars:
                 host="",
                 run_id="",
             )
-            yield Entry(chunk, record, self._bare(_path(row.key, row.raw_key), text))
+            yield Entry(chunk, record, self.without_trigger_words(record, text))
 
     def _pictures(self, row: Row) -> tuple[PictureInfo, ...]:
         if row.problem:
@@ -173,9 +175,6 @@ class SourceSidecars:
         if isinstance(text, str) and text and not self.ownership.is_exported_text(text):
             return text
         return None
-
-    def _bare(self, path: str, text: str) -> str:
-        return self.ownership.without_trigger_words(names.stem(path), ".txt", text) or text
 
 
 def _clip_info(clip: Clip) -> PictureInfo:

@@ -17,6 +17,8 @@ from caption_assets.store.table import Entry
 _EMPTY = "\0"
 _CAPTION = "\1"
 """Stands for a caption, and equals no part of one."""
+_LAST_STOP = re.compile(r"(\w\w)\.\s*\Z")
+"""Models often end a list of tags as they would a sentence. That of `U.S.` stays."""
 _EMPTY_WITH_SEPARATOR = re.compile(rf"[\s,;]*{_EMPTY}[\s,;{_EMPTY}]*\Z|{_EMPTY}[\s,;.]*")
 
 
@@ -38,6 +40,12 @@ class RowValues:
                 f"{flag} names '{unknown[0]}', but no column or stage has that name. "
                 f"Choose from: {', '.join(dict.fromkeys([*self._choices, *more]))}."
             )
+
+    def check_braces(self, template: str, flag: str, more: Iterable[str] = ()) -> None:
+        """`{caption}` would be written into every row just as it stands."""
+        for name in re.findall(r"\{ ?(\w+) ?\}", template):
+            if name in self._names or name in more:
+                raise UsageError(f"{flag} has {{{name}}}. For its value, write {{column:{name}}}.")
 
     def of(self, entry: Entry) -> dict[str, Any]:
         """All but `caption`, which the caller has."""
@@ -69,6 +77,7 @@ class CaptionTemplate:
                 '"{column:subject}, {column:caption}".'
             )
         self._values.check(names, "--template")
+        self._values.check_braces(template, "--template")
         self._has_caption = not {"caption", stage.field}.isdisjoint(names)
         self._tag_fields = {
             one.field
@@ -96,7 +105,8 @@ class CaptionTemplate:
             rest = filled(self._template, values | dict.fromkeys(self._tag_fields))
             listed = {item.casefold() for item in _items(rest)}
             for field in self._tag_fields:
-                tags = _items(as_text(values[field]))
+                values[field] = _LAST_STOP.sub(r"\1", as_text(values[field]))
+                tags = _items(values[field])
                 if len(new := [tag for tag in tags if tag.casefold() not in listed]) < len(tags):
                     values[field] = new
         return filled(self._template, values)
@@ -112,7 +122,7 @@ def _items(text: str) -> list[str]:
 
 def _without_first_item(caption: str, item: str) -> str:
     first, _, rest = caption.partition(",")
-    return rest.strip() if first.strip() == item else caption
+    return rest.strip() if first.strip().casefold() == item.casefold() else caption
 
 
 def filled(template: str, values: Mapping[str, Any]) -> str:

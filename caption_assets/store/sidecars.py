@@ -114,10 +114,17 @@ class WrittenSidecars:
             return note if note.picture else self._with_picture(note, hashed)
         # Each picture costs a hash of its file, which a text that we never wrote does not need.
         for picture in pictures if self._first("text = ?", hashed) else ():
-            query = "text = ? AND beside = ? AND stem <> ? AND NOT quoted"
-            if renamed := self._first(query, hashed, picture, mark(stem)):
-                return renamed
+            query = "text = ? AND beside = ? AND stem <> ?"
+            for renamed in self._notes(query, hashed, picture, mark(stem)):
+                if not renamed.quoted or (renamed.adopted and renamed.target in targets):
+                    return renamed
         return None
+
+    def last_beside(self, picture_file: int, ending: str, targets: Collection[str]) -> list[Note]:
+        """The notes on that picture's sidecar, under the name that it had at the last export."""
+        query = "beside = ? AND ending = ? AND current ORDER BY rowid"
+        notes = [n for n in self._notes(query, picture_file, ending) if n.target in targets]
+        return [note for note in notes if note.stem == notes[-1].stem]
 
     def _with_picture(self, note: Note, text: int) -> Note:
         """Version 0.1.0 noted a file's name in one place, and its text's picture in another."""

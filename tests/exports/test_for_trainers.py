@@ -80,6 +80,48 @@ def test_a_persons_file_that_a_template_met_or_quoted_is_still_theirs(run):
     assert texts_in("photos") == {"a.txt": "photos: Mine. (a.jpg)"}
 
 
+@pytest.mark.parametrize("exports_first", [False, True])
+def test_a_template_stays_out_of_edits_when_a_folder_gets_other_repeats(run, exports_first):
+    def write(folder, **texts):
+        for name, text in texts.items():
+            Path("photos", folder, f"{name}.txt").write_text(text)
+
+    template = ("--template", "{column:subject}: {column:caption}")
+    run(folder_of(*(f"3_rex/{name}.jpg" for name in "abcd")))
+    export("txt", "photos", *template)
+    write("3_rex", a="rex: Taken in before.")
+    take_in()
+    export("txt", "photos", *template)
+    write("3_rex", b="rex: Changed before.", d=f"my dog: {says(3)}")
+    Path("photos/3_rex").rename("photos/9_rex")
+    write("9_rex", c="rex: Changed after.")
+    run("photos")
+    if exports_first:
+        export("txt", "photos", *template)
+    taken = take_in()
+    assert ("Took in 2" in taken.out, taken.err.count("Passed over")) == (True, 1)
+    export("txt", "photos", "--template", "max: {column:caption}")
+    assert texts_in("photos/9_rex") == {
+        "a.txt": "max: Taken in before.",
+        "b.txt": "max: Changed before.",
+        "c.txt": "max: Changed after.",
+        "d.txt": f"my dog: {says(3)}",
+    }
+
+
+def test_a_template_for_another_folder_does_not_hide_a_persons_file(run):
+    folder_of("a.jpg", "b.jpg")
+    Path("photos/a.txt").write_text("Mine.")
+    run("photos")
+    export("txt", "preview", *TEMPLATE)
+    Path("photos/b.txt").write_text("photos: Copied over, and changed. (b.jpg)")
+    assert "Took in 2" in take_in().out
+    assert [row["captions"] for row in exported("set")] == [
+        ["Mine."],
+        ["Copied over, and changed."],
+    ]
+
+
 def test_an_empty_value_leaves_no_comma_and_a_wrong_name_is_refused(run):
     folder_of("a.jpg", "b.jpg")
     Path("photos/b.txt").write_text("{column:key}")
@@ -91,6 +133,8 @@ def test_an_empty_value_leaves_no_comma_and_a_wrong_name_is_refused(run):
     ]
     assert "Choose from" in export("txt", "out", "--template", "{column:tgas}", code=2).text
     assert "same text" in export("txt", "out", "--template", "{caption}", code=2).text
+    for slip in (("--template", "{column:subject}, {caption}"), ("--column", "x={col:key}{url}")):
+        assert "For its value, write {column:" in export("jsonl", "a.jsonl", *slip, code=2).text
 
 
 def test_a_zip_names_the_subject_as_it_does_in_a_prompt(run):
@@ -172,11 +216,11 @@ def test_the_users_parquet_columns_keep_their_types(run):
 
 
 def test_a_hand_written_trigger_word_or_tag_is_not_repeated(run, endpoint):
-    written = {"a": "rex, asleep", "b": "rex, Dog, red collar", "c": "rex", "d": "rex sits."}
+    written = {"a": "rex, asleep", "b": "Rex, Dog, red collar", "c": "rex", "d": "rex sits."}
     folder_of(*(f"3_rex/{name}.jpg" for name in written))
     for name, text in written.items():
         Path(f"photos/3_rex/{name}.txt").write_text(text)
-    endpoint.script = lambda request: "rex, dog, lawn" if "tags" in request.prompt else None
+    endpoint.script = lambda request: "rex, dog, lawn." if "tags" in request.prompt else None
     Path("two.yaml").write_text("stages: [{name: tags, preset: tags}, {name: sentence}]")
     run("photos", "--config", "two.yaml")
     take_in()
@@ -195,4 +239,4 @@ def test_a_hand_written_trigger_word_or_tag_is_not_repeated(run, endpoint):
     assert "Took in 1" in take_in().out
     export("txt", "photos", "--template", "rex, {column:caption}")
     texts = [text for _, text in sorted(texts_in("photos/3_rex").items())]
-    assert texts == ["rex, awake", written["b"], "rex", "rex, rex sits."]
+    assert texts == ["rex, awake", "rex, Dog, red collar", "rex", "rex, rex sits."]
