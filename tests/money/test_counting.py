@@ -149,6 +149,9 @@ def test_diff_goes_by_replies_of_the_same_model(endpoint):
     assert "they cost about $0.00013" in cli("diff", "set").out
     assert cost("--prompt", "One.", "--prompt", "Two.") == approx(20 * REPLY)
     assert cost("--model", "other") is None
+    Path("dearer.yaml").write_text("engine: {price: {input: 1.5, output: 6}}")
+    assert cost("--config", "dearer.yaml") == approx(60 * REPLY)
+    assert cost() == approx(6 * REPLY)
 
 
 @pytest.mark.parametrize("store", ["captions", "s3://bucket/store"])

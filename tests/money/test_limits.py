@@ -16,6 +16,7 @@ import caption_assets as ca
 from caption_assets import build_defs
 from caption_assets.errors import BudgetSpent, JobError
 from caption_assets.host import Process
+from caption_assets.orchestration.local import publish
 from caption_assets.pipeline.money import allowance
 from caption_assets.store.revision import Revision
 from caption_assets.store.spending import Account, Ledger, Spent, spending_of
@@ -212,3 +213,14 @@ def test_a_spent_budget_stops_sensors_and_schedules_until_it_is_raised(instance,
     assert heal.run().success
     found = ca.load("set").status()
     assert (found["cost"], found["spending"]["budget"]) == (approx(10 * REPLY), 1)
+
+
+def test_the_runs_of_a_backfill_share_the_budget(instance, endpoint):
+    publish(revision := priced(endpoint, 9, chunk_size=3, budget=4.5 * REPLY))
+    runs = [
+        materialize(instance, f"set/{chunk.place.asset}", partition_key=chunk.partition)
+        for chunk in revision.chunks()
+    ]
+    assert [one.success for one in runs] == [True, False, False]
+    assert "Stopped at the budget" in failure(runs[-1])
+    assert (endpoint.count, ca.load("set").status()["cost"]) == (4, approx(4 * REPLY))

@@ -29,6 +29,7 @@ def diff(
     from caption_assets.intake.configure import configure
     from caption_assets.intake.sync import draft
     from caption_assets.maintenance.diff import compare
+    from caption_assets.settings.reading import validate
     from caption_assets.store.datasets import Store
     from caption_assets.store.revision import Revision
     from caption_assets.store.tally import listed
@@ -42,6 +43,8 @@ def diff(
         raise UsageError(f"There is no manifest {since}: they run {numbers[0]} to {numbers[-1]}.")
     before = Revision(dataset, dataset.manifest(since or numbers[-1]))
     after = Revision(dataset, draft(dataset, values, dataset.manifest(numbers[-1]), notify))
+    # Otherwise the endpoints and the price would be dataset.yaml's, whatever the flags say.
+    after.settings = validate(after.manifest.settings, dataset.settings_path)
     difference = compare(before, after)
     if as_json:
         print(json.dumps(asdict(difference)))
