@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from caption_assets.errors import UsageError
-from caption_assets.intake.models import with_models_pinned
+from caption_assets.intake.models import has_unused_default, with_models_pinned
 from caption_assets.intake.naming import find_dataset
 from caption_assets.settings.layers import overlay
 from caption_assets.settings.reading import read_config, validate
@@ -49,6 +49,8 @@ def configure(
     latest = dataset.latest_manifest()
     values = dataset.saved_settings() or (dict(latest.settings) if latest else {})
     flags = _with_known_endpoints(dataset, overlay(values, config), request.flags)
+    if latest and endpoints_in(overlay(config, flags)) and has_unused_default(dataset, values):
+        values = {key: value for key, value in values.items() if key != "model"}
     if _RECIPE & config.keys():
         values = {key: value for key, value in values.items() if key not in _RECIPE}
     values = _with_flags(overlay(values, config), flags)

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from caption_assets.engines import engine_kind, served_model, stage_endpoints
-from caption_assets.engines.local import default_model
+from caption_assets.engines.local import automatic_kind, default_model
 from caption_assets.engines.names import same_model
 from caption_assets.errors import UsageError
 from caption_assets.intake.model_folders import (
@@ -21,6 +21,7 @@ from caption_assets.settings.reading import validate
 from caption_assets.settings.stages import StageSettings
 from caption_assets.steps.plan import plan_recipe
 from caption_assets.store.datasets import Dataset
+from caption_assets.store.history import endpoints_in
 from caption_assets.store.manifest import Manifest
 from caption_assets.store.revision import Revision
 
@@ -52,6 +53,15 @@ def with_models_pinned(
     if "stages" in values:
         values["stages"] = [with_adapter_recorded(dataset, stage) for stage in values["stages"]]
     return with_adapter_recorded(dataset, values)
+
+
+def has_unused_default(dataset: Dataset, values: Values) -> bool:
+    """Whether `model` is only what `add` chose for this machine, which a server need not have."""
+    if endpoints_in(values) or values.get("model_revision") or dataset.storage.folders("results"):
+        return False
+    engine = values.get("engine")
+    kind = engine.get("kind", "auto") if isinstance(engine, dict) else "auto"
+    return values.get("model") == default_model(automatic_kind() if kind == "auto" else kind)
 
 
 def with_model_named(revision: Revision) -> Revision:

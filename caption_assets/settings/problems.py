@@ -110,6 +110,8 @@ def _at(model: type[BaseModel], place: Place) -> Any:
 
 
 def _instead_of(name: str, section: Any) -> str:
+    if name.isdecimal():
+        return "Inside { }, a comma starts the next setting: write a number as in 1000 or 0.15."
     names, name = list(fields_of(section)), name[:64].lower()
     elsewhere = [path for path in _paths(Settings) if path.rpartition(".")[2] == name]
     if near := difflib.get_close_matches(name, names, n=1, cutoff=0.8 if elsewhere else 0.65):

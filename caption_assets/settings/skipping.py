@@ -1,5 +1,6 @@
 """`skip` and the `skip_thresholds:` section: which rows are not worth a model call."""
 
+import re
 from typing import Any, Literal, get_args
 
 from pydantic import Field
@@ -26,12 +27,9 @@ class SkipThresholds(Section):
 
 def from_skip_flag(given: Any) -> dict[str, Any]:
     """The settings that `--skip` stands for. A value is a reason, `reason=threshold` or `none`."""
-    values = given if isinstance(given, list) else [given]
-    words = [word.strip() for value in values for word in str(value).split(",")]
-    if set(words) <= {"", "none"}:
-        return {"skip": []}
+    values = given if isinstance(given, list | set | frozenset) else [given or ""]
     reasons, thresholds = set(), {}
-    for word in filter(None, words):
+    for word in skip_words(" ".join(map(str, values))):
         reason, has_threshold, threshold = word.partition("=")
         if reason not in SKIP_REASONS:
             raise UsageError(
@@ -45,7 +43,16 @@ def from_skip_flag(given: Any) -> dict[str, Any]:
     return settings | ({"skip_thresholds": thresholds} if thresholds else {})
 
 
+def skip_words(text: str) -> list[str]:
+    """What a person has listed, with commas or spaces, in our spelling. `none` lists nothing."""
+    # A comma before a digit is part of a number.
+    typed = re.split(r"\s+|,(?!\d)", re.sub(r"\s*=\s*", "=", text.lower()))
+    words = [re.sub(r"\Aduplicates\b", "duplicate", word) for word in typed if word]
+    return [] if set(words) == {"none"} else words
+
+
 def _number(text: str, word: str) -> float:
+    text = re.sub(r"\A0,", "0.", text.removesuffix("px"))
     try:
         return int(text) if text.isdecimal() else float(text)
     except ValueError:

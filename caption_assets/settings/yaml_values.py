@@ -11,6 +11,7 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from caption_assets.settings.shapes import bare, fields_of, item_of, normalize_key
+from caption_assets.settings.skipping import skip_words
 from caption_assets.settings.yaml_nodes import (
     BOOLEANS,
     QUOTE_PATH,
@@ -39,6 +40,8 @@ def read_node(node: Node, annotation: Any, name: str = "") -> Any:
         # A dash with nothing after it is no item.
         return [item for item in items if item is not None or inner in (Any, _InSchema)]
     if get_origin(kind) is list:
+        if name == "skip" and str(node.tag) == f"{_TAG}str":
+            return skip_words(node.value)
         item = read_node(node, item_of(kind), name)
         return None if item is None else [item]
     if isinstance(node, ScalarNode):

@@ -53,6 +53,8 @@ def test_dataset_yaml_takes_the_same_amounts():
     for bad in ("-5", ".nan", "yes"):
         with pytest.raises(UsageError, match=r"engine\.budget.*not an amount"):
             engine(f"  budget: {bad}\n")
+    with pytest.raises(UsageError, match="a comma starts the next setting"):
+        engine("  price: {input: 0,15, output: 0,60}\n")
 
 
 def test_a_small_amount_is_never_shown_as_zero():

@@ -9,6 +9,8 @@ import pytest
 import yaml
 
 from caption_assets import CaptionDatasetComponent
+from caption_assets.library.keywords import settings_from
+from caption_assets.settings.reading import read_yaml
 from tests.api.helpers import run
 from tests.skipping.helpers import ALL, calls, mixed_folder, outcomes, sharp, shrunk
 from tests.support.cli import cli, exported, status
@@ -60,6 +62,37 @@ def test_try_judges_its_sample(endpoint):
 )
 def test_a_bad_value_is_refused(value, remedy):
     assert remedy in cli("add", mixed_folder(), "--skip", value, code=2).err
+
+
+@pytest.mark.parametrize(
+    ("typed", "reasons", "thresholds"),
+    [
+        ("Tiny,blurry", ["tiny", "blurry"], None),
+        ("DUPLICATES tiny", ["tiny", "duplicate"], None),
+        ("blurry=0,35, tiny = 512px", ["tiny", "blurry"], {"blurry": 0.35, "tiny": 512}),
+        ({"duplicate", "tiny"}, ["tiny", "duplicate"], None),
+        *((nothing, [], None) for nothing in ("None", "", False, [])),
+    ],
+)
+def test_the_flag_is_read_as_people_type_it(typed, reasons, thresholds):
+    found = settings_from({"skip": typed})
+    assert (found["skip"], found.get("skip_thresholds")) == (reasons, thresholds)
+
+
+def test_the_setting_is_read_as_people_type_it():
+    assert read_yaml(b"skip: Tiny, duplicates", "a.yaml") == {"skip": ["tiny", "duplicate"]}
+    assert read_yaml(b"skip: none", "a.yaml") == {"skip": []}
+
+
+def test_a_dataset_that_was_added_for_a_look_can_go_to_an_endpoint(endpoint):
+    cli("add", mixed_folder(), "--name", "set", *FLAGS)
+    cli("run", "set", "--endpoint", endpoint.url)
+    assert (status("set")["captioned"], calls(endpoint)) == (2, 2)
+
+
+def test_a_model_that_was_chosen_is_still_asked_of_an_endpoint(endpoint):
+    cli("add", mixed_folder(), "--name", "set", "--model", "org/chosen")
+    assert "org/chosen" in cli("run", "set", "--endpoint", endpoint.url, code=1).text
 
 
 def test_a_table_export_of_all_rows_has_the_skipped_ones_columns(endpoint):
