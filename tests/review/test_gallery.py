@@ -2,6 +2,7 @@ import io
 import signal
 import socket
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 from PIL import Image
@@ -145,6 +146,17 @@ def test_urls_are_fetched_by_the_server_through_its_guard(endpoint):
         with gallery(guarded) as client:
             assert client.send(f"small/{client.rows()[0]['id']}/0")[0] == 404
         assert [request.path for request in host.requests] == ["/1.jpg"]
+
+
+def test_a_request_that_the_page_gives_up_on_logs_no_error(revision, caplog):
+    with gallery(revision) as client:
+        address = urlsplit(client.address)
+        headers = f"Host: {address.netloc}\r\nOrigin: {client.origin}\r\nContent-Length: 9"
+        with socket.create_connection((address.hostname, address.port)) as page:
+            page.sendall(f"POST {address.path}preview HTTP/1.1\r\n{headers}\r\n\r\n{{".encode())
+            client.get("overview")
+        client.get("overview")
+    assert [record for record in caplog.records if record.exc_info] == []
 
 
 def test_the_command_prints_its_address_and_stops_quietly(revision):

@@ -137,12 +137,16 @@ class _Gallery:
 
     def _handler(self, answer: Callable[[Question], object]) -> Handler:
         async def handle(request: web.Request) -> web.Response:
+            try:
+                body = await request.read()
+            except ConnectionError:  # The page gives up on a preview at the next letter typed.
+                return web.Response(status=400)
             asked = Question(
                 await self._catalogue(request),
                 *parsed(request.query),
                 since=request.query.get("since", ""),
                 name=_row_of(request) if "row" in request.match_info else None,
-                body=await request.read(),
+                body=body,
             )
             return _json(await asyncio.to_thread(answer, asked))
 
