@@ -87,6 +87,7 @@ class Describer:
                 "values": [
                     _value(*one, entry) for one in shown if not _hides(one[0], is_rewritten)
                 ],
+                "outputs": self._outputs(entry),
                 "doubts": [] if is_rewritten else list(self._doubts(entry)),
                 "reviewed": edits.is_reviewed(content, entry.stored_captions),
                 "left_out": self._now.left_out.has(entry.record),
@@ -95,6 +96,19 @@ class Describer:
                 "group": groups and str(groups[at]),
             }
             yield entry, row
+
+    def _outputs(self, entry: Entry) -> list[dict[str, Any]]:
+        """In the recipe's order. Only a chat stage's `prompt` is words: others hold a digest."""
+        recipe = self._now.revision.recipe
+        order = {stage.name: at for at, stage in enumerate(recipe.stages)}
+        silent = {stage.name for stage in recipe.stages if stage.settings.step_kind != "chat"}
+        found = []
+        for one in sorted(entry.record.outputs, key=lambda one: order.get(one.stage, -1)):
+            text, prompt = one.text, None if one.stage in silent else one.prompt
+            if text and one.stage in self._verifiers:
+                text = "\n".join(map(_verdict, msgspec.json.decode(text)))
+            found.append({"field": one.field, "model": one.model, "prompt": prompt, "text": text})
+        return found
 
     def _doubts(self, entry: Entry) -> Iterator[dict[str, Any]]:
         for output in entry.record.outputs if entry.model_captions else ():
@@ -117,6 +131,11 @@ class Describer:
             or edits.has_dismissed(content, whole)
         )
         return {"text": text, "whole": whole, "settled": is_settled}
+
+
+def _verdict(judged: dict[str, Any]) -> str:
+    score = "no score" if judged["score"] is None else f"{judged['score']:.2f}"
+    return f"{score} · {judged['sentence']}"
 
 
 def _hides(column: Column, is_rewritten: bool) -> bool:

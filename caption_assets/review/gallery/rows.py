@@ -49,9 +49,5 @@ def described(entry: Entry) -> dict[str, Any]:
         "flags": record.flags,
         "pictures": record.pictures,
         "is_clip": is_clip(record.pictures),
-        "outputs": [
-            {"field": o.field, "model": o.model, "prompt": o.prompt, "text": o.text}
-            for o in record.outputs
-        ],
         "metadata": {name: str(v)[:1000] for name, v in entry.metadata.items() if v is not None},
     }

@@ -99,6 +99,9 @@ def test_doubtful_sentences_are_marked_until_a_person_rewrites_them(endpoint, pa
         expect(page.locator(".doubt")).to_have_count(1)
         page.get_by_label("Flag").select_option("unverified")
         assert keys_shown(page) == ["00004.jpg"]
+        press(page, "00004.jpg", "Enter")
+        expect(page.locator("#detail dt", has_text="prompt")).to_have_text(["caption: prompt"])
+        expect(page.locator("#detail dl")).to_contain_text(" · A dragon flies over it.")
 
 
 def test_near_duplicates_stand_side_by_side_and_the_blurriest_comes_first(endpoint, page):
