@@ -40,6 +40,7 @@ bench: .venv/.with-test .venv-peers/.installed
 	$(BIN)/python -m benchmarks.far
 	$(BIN)/python -m benchmarks.big_pictures
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.review
 
 .venv-peers/.installed: benchmarks/clients/requirements.txt
 	$(PYTHON) -m venv .venv-peers
