@@ -14,7 +14,7 @@ from caption_assets.engines.usage import Usage
 from caption_assets.engines.verdict import Reply, Token
 from caption_assets.media.image import Prepared
 
-_FRAMES_FOLLOW = "\nThese are frames of one video, in order."
+_FRAMES_FOLLOW = "These are frames of one video, in order."
 _REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking")
 
 
@@ -50,8 +50,11 @@ def request_fields(attempt: Attempt, *, loosen: bool = True) -> dict[str, Any]:
         text = [{"type": "text", "text": prompt}]
         pictures = [_picture_part(picture) for picture in question.pictures]
         if question.pictures[0].seconds is not None:
-            pictures = _with_times(question.pictures, pictures)
-        content = text + pictures if stage.order == "text_first" else pictures + text
+            # A request that ends in the list of frames has a small model go on with that list.
+            text = [{"type": "text", "text": f"\n{prompt}"}]
+            content = _with_times(question.pictures, pictures) + text
+        else:
+            content = text + pictures if stage.order == "text_first" else pictures + text
     messages = [{"role": "user", "content": content}]
     if call.system:
         messages.insert(0, {"role": "system", "content": _well_formed(call.system)})

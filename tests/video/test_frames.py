@@ -155,7 +155,7 @@ def test_a_request_has_each_frame_after_its_time(endpoint):
     (request,) = endpoint.requests
     assert request.numbers == [7, 7, 8, 8, 9, 9]
     assert times_in(request) == [0.2, 0.7, 1.2, 1.7, 2.2, 2.7]
-    assert request.prompt.startswith("Describe this video")
+    assert request.body["messages"][-1]["content"][-1]["text"].startswith("\nDescribe this video")
     assert captions() == {"a.webm": "A clip of 7 to 9."}
 
 

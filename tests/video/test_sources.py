@@ -52,7 +52,7 @@ def test_a_folder_of_videos_and_animated_gifs_is_video(endpoint):
         "c.gif": "A clip of 5 to 7.",
         "deep/b.MKV": "A clip of 3 to 4.",
     }
-    assert any(request.prompt.startswith("Was: old words") for request in endpoint.requests)
+    assert any(request.prompt.endswith("Was: old words") for request in endpoint.requests)
 
     Path("in/still.jpg").write_bytes(painted(9))
     assert "To caption the pictures too, pass --media all." in run("in", endpoint)
