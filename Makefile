@@ -39,6 +39,7 @@ bench: .venv/.with-test .venv-peers/.installed
 	$(BIN)/python -m benchmarks.throughput
 	$(BIN)/python -m benchmarks.far
 	$(BIN)/python -m benchmarks.big_pictures
+	$(BIN)/python -m benchmarks.video
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.review
 

@@ -10,6 +10,7 @@ has started already, as it has for all but a run's first clip.
 import argparse
 import itertools
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import suppress
@@ -27,6 +28,7 @@ from benchmarks import bench
 from caption_assets.media.video import decoders
 from caption_assets.settings.pictures import PictureSettings
 from caption_assets.settings.video import VideoSettings
+from tests.support.endpoint import StandIn
 
 RATE = 25
 PICTURES = PictureSettings()
@@ -121,18 +123,18 @@ def compare_cpu(title, path, rounds, *, is_short):
 
 def peak_megabytes(source):
     """Of `run` and all its processes together, looked at 20 times a second."""
-    with bench.engine(4, 0) as url, bench.workplace() as place:
+    with StandIn() as engine, bench.workplace() as place:
+        engine.script = lambda _: "The camera pans over a texture."
         peak = 0
-        with subprocess.Popen(
-            bench.client_line("run", source, url, 4), **bench.QUIET, **place
-        ) as run:
+        line = bench.client_line("run", source, engine.url, 4)
+        with subprocess.Popen(line, stdout=sys.stderr, **place) as run:
             while run.poll() is None:
                 with suppress(psutil.Error):
                     parent = psutil.Process(run.pid)
                     processes = itertools.chain([parent], parent.children(recursive=True))
                     peak = max(peak, sum(one.memory_info().rss for one in processes))
                 time.sleep(0.05)
-        assert (run.returncode, bench.stats(url)["requests"]) == (0, 1)
+        assert (run.returncode, engine.count) == (0, 1)
     return peak / 1e6
 
 
