@@ -20,6 +20,7 @@ from benchmarks import faithfulness_measures as measures
 from benchmarks.faithfulness_measures import pooled_auroc, ratio, with_interval
 from caption_assets.digests import digest
 from caption_assets.steps.judges.statements import statements
+from caption_assets.steps.judges.verify import THRESHOLD
 
 MODELS = ["HuggingFaceTB/SmolVLM-500M-Instruct", "HuggingFaceTB/SmolVLM-256M-Instruct"]
 WORDS = Path(__file__).with_name("faithfulness_words.json")
@@ -89,44 +90,55 @@ class Bench:
 
     def model(self, model):
         options = self.options
-        name = f"model-{digest(model, options.preset, length=8)}"
-        rows = [
-            {"picture": one["file_name"], "claims": "\n".join(claims(one))}
-            | {"half": "reported" if one in self.reported else "tuning"}
-            for one in self.pictures
-        ]
         place = {"endpoint": options.endpoint} if options.endpoint else {"engine": "cpu"}
         settings = {"model": model, "sampling": {"seed": 0}, **place}
-        plain = {"name": "plain", "preset": options.preset}
-        check = {"name": "checked", "kind": "verify", "of": "plain"}
-        # Further samples of the other half would be paid for and never reported.
-        reported = {"when": "half = 'reported'"}
-        best = plain | reported | {"name": "best", "best_of": options.best_of}
-        best = [best] if options.best_of > 1 else []
-        pairs = {"name": "pairs", "kind": "verify", "of": "claims"}
-        # One recipe, so that the model loads once and encodes each picture once.
-        found = self.run(name, rows, stages=[*best, plain, check, pairs], **settings)
+        scores = self.verified_claims(f"pairs-{digest(model, length=8)}", settings)
+        tuning = [pair for one in pair_scores(self.tuning, scores, False) for pair in one]
+        threshold = measures.verify_threshold([true for true, _ in tuning]) if tuning else THRESHOLD
+        print(f"\n## {model}, with the verify threshold {threshold}\n")
+        self.report_pairs(scores, threshold)
+        for preset in options.preset:
+            name = f"captions-{digest(model, preset, length=8)}"
+            self.report_captions(preset, self.captions(name, preset, threshold, settings))
+
+    def verified_claims(self, name, settings):
+        """The score of each picture's true and false texts, by (picture, text)."""
+        if not (pictures := [one for one in self.pictures if one["pairs"]]):
+            return {}
+        rows = [{"picture": one["file_name"], "claims": "\n".join(claims(one))} for one in pictures]
+        stages = [{"name": "pairs", "kind": "verify", "of": "claims"}]
         scores = {}
-        for row, picture in zip(found, self.pictures, strict=True):
+        found = self.run(name, rows, stages=stages, **settings)
+        for row, picture in zip(found, pictures, strict=True):
             by_sentence = {one["sentence"]: one["score"] for one in row["pairs"] or []}
             for claim in claims(picture) if by_sentence else ():
                 # As in the product, a text passes only if its worst sentence does.
                 scores[row["picture"], claim] = min(
                     by_sentence[one.text] or 0 for one in statements(claim)
                 )
-        tuning = [pair for one in pair_scores(self.tuning, scores, False) for pair in one]
-        threshold = measures.verify_threshold(tuning) if tuning else 0.5
+        return scores
 
-        captions = {"plain": [row["plain"] for row in found]}
-        if best:
-            captions[f"best of {options.best_of}"] = [row["best"] for row in found]
-        for on_fail in options.on_fail:
-            stages = [plain, check | reported | {"threshold": threshold, "on_fail": on_fail}]
-            revised = self.run(name, rows, stages=stages, **settings)
+    def captions(self, name, preset, threshold, settings):
+        """Each way of captioning the reported half. They share the plain caption and its scores."""
+        rows = [{"picture": one["file_name"]} for one in self.reported]
+        plain = {"name": "plain", "preset": preset}
+        check = {"name": "checked", "kind": "verify", "threshold": threshold}
+
+        def made_by(*stages):
+            return self.run(name, rows, stages=list(stages), **settings)
+
+        checked = made_by(plain, check)
+        captions = {"plain": [row["caption"] for row in checked]}
+        if (count := self.options.best_of) > 1:
+            best = made_by(plain | {"best_of": count})
+            captions[f"best of {count}"] = [row["caption"] for row in best]
+        captions["verified, flagged rows left out"] = [
+            row["caption"] if passes(row["checked"], threshold) else None for row in checked
+        ]
+        for on_fail in self.options.on_fail:
+            revised = made_by(plain, check | {"on_fail": on_fail})
             captions[f"verified, {on_fail}"] = [row["caption"] for row in revised]
-        print(f"\n## {model}, preset {options.preset}, verify threshold {threshold}\n")
-        self.report_pairs(scores, threshold)
-        self.report_captions(captions)
+        return captions
 
     def report_pairs(self, scores, threshold=None):
         for group, is_relation in GROUPS.items():
@@ -141,19 +153,17 @@ class Bench:
                 line += f", fails {sum(f < threshold for _, f in pairs) / len(pairs):.0%} of false"
             print(line)
 
-    def report_captions(self, captions):
-        """A row that failed counts as an empty caption, which costs recall."""
-        names = [picture["file_name"] for picture in self.pictures]
+    def report_captions(self, preset, captions):
+        """A row that failed or was left out counts as an empty caption, which costs recall."""
 
         def counts(texts):
-            by_name = dict(zip(names, texts, strict=True))
             return [
-                measures.object_counts(by_name[one["file_name"]] or "", one, self.vocabulary)
-                for one in self.reported
+                measures.object_counts(text or "", picture, self.vocabulary)
+                for text, picture in zip(texts, self.reported, strict=True)
             ]
 
         print(
-            "\n| captions | invented | of objects named | recall | words "
+            f"\n| preset {preset} | invented | of objects named | recall | words "
             "| invented, to plain | recall, to plain |\n|---|---|---|---|---|---|---|"
         )
         plain = counts(captions["plain"])
@@ -170,6 +180,10 @@ class Bench:
                 *(shown(ratio(key, f"plain {key}"), both, ".2f") for key in ("invented", "found")),
             ]
             print(f"| {label} | {' | '.join(cells)} |", flush=True)
+
+
+def passes(sentences, threshold):
+    return all(one["score"] is not None and one["score"] >= threshold for one in sentences or ())
 
 
 def claims(picture):
@@ -208,7 +222,7 @@ def main(arguments=None):
     parser.add_argument("--work", type=Path, required=True, help="Holds the store.")
     parser.add_argument("--model", nargs="*", default=MODELS, help="Each captions and verifies.")
     parser.add_argument("--endpoint", help="Serves the model, in place of the cpu engine.")
-    parser.add_argument("--preset", default="short")
+    parser.add_argument("--preset", nargs="*", default=["short", "detailed"])
     parser.add_argument("--best-of", type=int, default=4)
     parser.add_argument(
         "--on-fail", nargs="*", default=["drop", "retry"], choices=["drop", "retry"]

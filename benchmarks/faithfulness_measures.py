@@ -37,7 +37,7 @@ def auroc(true, false):
 
 def with_interval(measure, pictures):
     """`measure` of the pictures, and the ends of its 95% bootstrap interval."""
-    if not pictures:
+    if not pictures or np.isnan(measure(pictures)):
         return float("nan"), float("nan"), float("nan")
     draws = np.random.default_rng(0).integers(len(pictures), size=(RESAMPLES, len(pictures)))
     values = [measure([pictures[at] for at in draw]) for draw in draws]
@@ -64,10 +64,11 @@ def match_threshold(right):
     return float(np.floor(sorted(right)[len(right) // 100] * 1000) / 1000)
 
 
-def verify_threshold(pairs):
-    """In steps of 0.05, the lowest that tells the most true statements from false ones."""
+def verify_threshold(true):
+    """In steps of 0.05, the highest that keeps four in five of the true statements."""
     steps = [step / 20 for step in range(1, 20)]
-    return max(steps, key=lambda at: sum((true >= at) + (false < at) for true, false in pairs))
+    kept = [at for at in steps if sum(score >= at for score in true) >= 0.8 * len(true)]
+    return max(kept, default=steps[0])
 
 
 def object_counts(caption, picture, vocabulary):
@@ -76,7 +77,7 @@ def object_counts(caption, picture, vocabulary):
     present = labelled.union(*map(vocabulary.named_in, picture["captions"]))
     named = vocabulary.named_in(caption)
     return {
-        "captions": 1,
+        "captions": bool(caption),
         "named": len(named),
         "invented": len(named - present),
         "labelled": len(labelled),

@@ -21,6 +21,11 @@ def test_auroc_counts_ties_as_half_and_an_interval_holds_its_value():
     assert (value, round(low, 1), round(high, 1)) == (0.5, 0.4, 0.6)
 
 
+def test_thresholds_spare_right_texts():
+    assert measures.verify_threshold([0.01, 0.02, 0.42, *[0.99] * 7]) == 0.4
+    assert measures.match_threshold([0.01, 0.02, 0.0815, *[0.2] * 197]) == 0.081
+
+
 def test_it_reports_each_kind_of_caption_and_resumes_at_no_cost(
     tmp_path, endpoint, siglip, capsys, monkeypatch
 ):
@@ -39,11 +44,13 @@ def test_it_reports_each_kind_of_caption_and_resumes_at_no_cost(
     endpoint.script = judging(write)
     monkeypatch.setattr(measures, "RESAMPLES", 20)
     arguments = [str(folder), "--work", "work", "--model", "stand-in", "--endpoint", endpoint.url]
+    arguments += ["--preset", "short"]
     faithfulness.main(arguments)
     report = capsys.readouterr().out
     assert "2 swapped captions, caught: 100.0%" in report
     assert report.count("AUROC 1.000") == 2
     assert "| plain | 2 of 4 | 50.0% (50.0% to 50.0%) | 100.0%" in report
+    assert "| verified, flagged rows left out | 0 of 0 | nan% (nan% to nan%) | 0.0%" in report
     for label in ("best of 4", "verified, drop", "verified, retry"):
         assert f"| {label} | 0 of 2 | 0.0% (0.0% to 0.0%) | 100.0%" in report
 

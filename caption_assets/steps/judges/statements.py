@@ -11,7 +11,7 @@ from caption_assets.steps.text import count_words, sentence_ends, tag_ends
 _LEAST_TAGS = 4
 """Fewer parts between commas may well be one sentence: "A big, old, rusty car"."""
 _SENTENCE_WORDS = 5
-"""A shorter value in JSON means little without its field's name."""
+"""Fewer words are a tag or a label. In JSON, they mean little without their field's name."""
 _SEPARATOR = re.compile(r"[\s,;，、،；]*")
 
 
@@ -25,9 +25,7 @@ class Statement(NamedTuple):
 
 def statements(text: str) -> list[Statement]:
     text = text.strip()
-    ends = [end for end in sentence_ends(text) if end < len(text)]
-    if not ends and len(tags := tag_ends(text)) + 1 >= _LEAST_TAGS:
-        ends = tags
+    ends = [end for end in sentence_ends(text) if end < len(text)] or _tag_list_ends(text)
     found: list[Statement] = []
     for start, end in pairwise([0, *ends, len(text)]):
         piece = text[start:end]
@@ -38,6 +36,15 @@ def statements(text: str) -> list[Statement]:
             assert gap
             found.append(Statement(gap[0], piece[gap.end() :]))
     return found
+
+
+def _tag_list_ends(text: str) -> list[int]:
+    """A sentence that lists things is no tag list: "We see a road, cars, poles, wires and sky."."""
+    ends = tag_ends(text)
+    if len(ends) + 1 < _LEAST_TAGS:
+        return []
+    is_worded = count_words(text[: ends[0]]) >= _SENTENCE_WORDS or " and " in text[ends[-1] :]
+    return [] if is_worded and text.endswith((".", "!")) else ends
 
 
 def only(text: str, kept: Sequence[bool]) -> str:
