@@ -49,7 +49,8 @@ class Column:
         if isinstance(values, pa.ChunkedArray):
             values = values.combine_chunks()
         if self.judges_caption and table.edits:
-            rewritten = np.array(list(map(edits.is_rewritten, table.contents)), bool)
+            rewritten = np.zeros(len(values), bool)
+            rewritten[[at for at in table.edits if edits.is_rewritten(table.contents[at])]] = True
             values = pc.if_else(rewritten, None, values)
         return values
 

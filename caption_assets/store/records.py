@@ -164,7 +164,10 @@ def content_hashes(pictures: pa.ChunkedArray) -> list[str | None]:
     """The same for a `pictures` column. It is None where a row's pictures were never read."""
     lists = pictures.combine_chunks()
     hashes = lists.flatten().field("sha256").to_pylist()
-    ends = (lists.offsets.to_numpy() - lists.offsets[0].as_py()).tolist()
+    offsets = lists.offsets.to_numpy()
+    if (offsets[1:] - offsets[:-1] == 1).all():  # The usual case, and much quicker.
+        return list(hashes)
+    ends = (offsets - offsets[0]).tolist()
     return [_joined(hashes[start:end]) if end > start else None for start, end in pairwise(ends)]
 
 

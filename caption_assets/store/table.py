@@ -43,6 +43,7 @@ _TEXTS = pa.list_(pa.string())
 _NO_RULES = Replacements()
 _NO_JUDGES = Judges()
 _CAPTION_FIELDS = ("reason", "flags", "outputs.list.element.stage", "outputs.list.element.text")
+_CONTENT_FIELDS = ("pictures.list.element.sha256",)
 _DERIVED = {
     "job_id": pa.string(),
     "content": pa.string(),
@@ -152,12 +153,9 @@ class ChunkTable:
             pc.is_in(self.records["reason"], pa.array(NOT_WANTED)),
             pc.equal(self.records["status"], "skipped"),
         )
-        found = zip(self.contents, _mask(is_unwanted), strict=True)
-        return {
-            at: self._edits[content]
-            for at, (content, unwanted) in enumerate(found)
-            if content and content in self._edits and not unwanted
-        }
+        has_edit = np.fromiter(map(self._edits.__contains__, self.contents), bool)
+        found = np.flatnonzero(has_edit & ~_mask(is_unwanted)).tolist()
+        return {at: self._edits[content] for at in found if (content := self.contents[at])}
 
     @cached_property
     def stored_captions(self) -> pa.Array:
@@ -293,7 +291,7 @@ class ResultsTable:
         results, records = self.revision.results, None
         has_skips = bool(chunk.skipped and chunk.place.judged)
         if fields is not None and not has_skips:
-            needed = [*_CAPTION_FIELDS, *fields, *(["pictures"] if self._edits else [])]
+            needed = [*_CAPTION_FIELDS, *fields, *(_CONTENT_FIELDS if self._edits else ())]
             records = results.table(chunk, needed, files)
             is_done = len(records) == chunk.total - chunk.skipped
             if self._looks_back and not (is_done and _all_captioned(records)):
