@@ -1,6 +1,5 @@
 """Which pictures of a folder a trainer would pair with a sidecar, and what those pictures are."""
 
-import hashlib
 import os
 import posixpath
 import unicodedata
@@ -9,6 +8,7 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
+from caption_assets.digests import file_sha256
 from caption_assets.errors import RowError
 from caption_assets.exports.naming import ignores_case
 from caption_assets.media.image import prepare
@@ -28,7 +28,7 @@ class PictureFolder:
         self._by_stem: dict[str, dict[str, list[str]]] = {}
         self._by_size: dict[str, dict[int, list[str]]] = {}
         self._by_hash: dict[tuple[str, int], dict[str, list[str]]] = {}
-        self.sha256 = lru_cache(1024)(self._sha256)
+        self.sha256 = lru_cache(1024)(lambda name: file_sha256(self.path / name))
 
     def is_picture(self, name: str) -> bool:
         return names.is_row(name, self._media)
@@ -67,14 +67,6 @@ class PictureFolder:
                 if len(self.beside(stem := names.stem(name))) == 1:
                     hashes.setdefault(self.sha256(name), []).append(stem)
         return self._by_hash[folder, picture.bytes].get(picture.sha256, [])
-
-    def _sha256(self, name: str) -> str:
-        """Empty for a file that cannot be read."""
-        try:
-            with (self.path / name).open("rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()
-        except OSError:
-            return ""
 
     def _stems(self, folder: str) -> dict[str, list[str]]:
         if folder not in self._by_stem:

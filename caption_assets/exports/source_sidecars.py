@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from caption_assets.digests import digest
+from caption_assets.digests import digest, file_sha256
 from caption_assets.errors import RowError
 from caption_assets.exports.notes import Notes
 from caption_assets.exports.ownership import Ownership, Sidecar
@@ -93,7 +93,8 @@ class SourceSidecars:
         if entry.edit is not None or not can_have_one or not (text := self.text_of(record)):
             return entry
         path = _path(record.key, record.raw_key)
-        if not is_url(self._root) and _sha256(Path(self._root, path)) != record.pictures[0].sha256:
+        sha256 = record.pictures[0].sha256
+        if not is_url(self._root) and file_sha256(Path(self._root, path)) != sha256:
             self._notes.add("Did not use the sidecar, as its picture has changed", record.key)
             return entry
         facts = (record, names.stem(path), ".txt", text)
@@ -190,11 +191,3 @@ def _clip_info(clip: Clip) -> PictureInfo:
 
 def _path(key: str, raw_key: bytes | None) -> str:
     return os.fsdecode(raw_key) if raw_key else key
-
-
-def _sha256(path: Path) -> str | None:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError:
-        return None

@@ -1,6 +1,5 @@
 """A row under way, and the record that is stored for it."""
 
-import socket
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -9,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from caption_assets.errors import RowError
+from caption_assets.host import host_name
 from caption_assets.logins import without_logins
 from caption_assets.media.info import PictureInfo
 from caption_assets.media.loader import RowMedia
@@ -90,7 +90,7 @@ class RowWork:
             pictures=pictures,
             metadata=self.metadata,
             time=datetime.now(UTC),
-            host=socket.gethostname(),
+            host=host_name(),
             run_id=self.run_id,
             outputs=outputs,
         )
