@@ -120,7 +120,9 @@ def main(options, folder):
     if options.cpu:
         os.environ.update(real_environment(), CUDA_VISIBLE_DEVICES="-1")
     settings = EngineSettings.model_validate(REAL_ENGINE if options.cpu else {})
-    model = options.model or models.default_model("cpu" if options.cpu else "vllm")
+    model = options.model or (
+        models.SMALL_CPU_MODEL if options.cpu else models.default_model("vllm")
+    )
     plan = plan_servers(
         "vllm", StageSettings(name="caption", model=model), settings, RequestSize()
     )[0]

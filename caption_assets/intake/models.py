@@ -34,11 +34,13 @@ def with_models_pinned(
     dataset: Dataset, values: Values, settings: Settings, notify: Callable[[str], None]
 ) -> Values:
     """`values` with the default model named, and with what its folders and adapters hold."""
-    if model := _missing_model(_stages(settings), settings.engine):
+    latest = dataset.latest_manifest()
+    in_use = latest.settings.get("model") if latest else None
+    if model := _missing_model(_stages(settings), settings.engine, in_use):
         values = values | {"model": model}
         settings = settings.model_copy(update={"model": model})
     stages = _stages(settings)
-    if latest := dataset.latest_manifest():
+    if latest:
         _refuse_a_model_that_is_not_asked_for(dataset, latest, settings)
         values = _with_the_models_own_commit(dataset, latest.settings, values)
     else:
@@ -61,7 +63,8 @@ def has_unused_default(dataset: Dataset, values: Values) -> bool:
         return False
     engine = values.get("engine")
     kind = engine.get("kind", "auto") if isinstance(engine, dict) else "auto"
-    return values.get("model") == default_model(automatic_kind() if kind == "auto" else kind)
+    model: str | None = values.get("model")
+    return model == default_model(automatic_kind() if kind == "auto" else kind, model)
 
 
 def with_model_named(revision: Revision) -> Revision:
@@ -82,7 +85,9 @@ def with_model_named(revision: Revision) -> Revision:
     return Revision(dataset, named(revision.manifest))
 
 
-def _missing_model(stages: Sequence[StageSettings], engine: EngineSettings) -> str | None:
+def _missing_model(
+    stages: Sequence[StageSettings], engine: EngineSettings, in_use: str | None
+) -> str | None:
     """None where no stage needs one, or where only the endpoint can say."""
     unnamed = [stage for stage in stages if stage.model is None]
     if own := [stage.name for stage in unnamed if stage.endpoints]:
@@ -91,7 +96,7 @@ def _missing_model(stages: Sequence[StageSettings], engine: EngineSettings) -> s
         return None
     if (kind := engine_kind(unnamed[0], engine)) == "endpoint":
         return next((endpoint.model for endpoint in engine.endpoints if endpoint.model), None)
-    return default_model(kind)
+    return default_model(kind, in_use)
 
 
 def _stages(settings: Settings) -> list[StageSettings]:

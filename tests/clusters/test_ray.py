@@ -7,7 +7,7 @@ import psutil
 import pytest
 import yaml
 
-from caption_assets.engines.local.models import CPU_MODEL
+from caption_assets.engines.local.models import SMALL_CPU_MODEL
 from tests.clusters.deployed import (
     at,
     complete_passes,
@@ -28,7 +28,7 @@ def cached_model():
     """Ray's network has no way to the Hub."""
     from huggingface_hub import snapshot_download
 
-    snapshot_download(CPU_MODEL, allow_patterns=["*.json", "*.txt", "*.safetensors"])
+    snapshot_download(SMALL_CPU_MODEL, allow_patterns=["*.json", "*.txt", "*.safetensors"])
 
 
 def engines(servers):
@@ -48,7 +48,7 @@ def test_a_backfill_borrows_a_gpu_for_real_vllm(
     address = {"http://ray-head.example:8265": ray.url}
     make_home(deployed("ray/dagster.yaml", at(postgres) | address))
     # An engine that waited for another run would be seen to.
-    recipe = {"model": CPU_MODEL, "engine": REAL_ENGINE | {"idle_seconds": 3600}}
+    recipe = {"model": SMALL_CPU_MODEL, "engine": REAL_ENGINE | {"idle_seconds": 3600}}
     recipe["sampling"] = {"temperature": 0, "max_tokens": 200}
     Path("recipe.yaml").write_text(yaml.safe_dump(recipe), encoding="utf-8")
     Path("photos").mkdir()

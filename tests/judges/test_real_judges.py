@@ -9,7 +9,7 @@ import pytest
 
 import caption_assets as ca
 from caption_assets.engines.local.cpu_protocol import ChatRequest
-from caption_assets.engines.local.models import CPU_MODEL, processor_options
+from caption_assets.engines.local.models import CPU_MODEL, SMALL_CPU_MODEL, processor_options
 from caption_assets.errors import JobError
 from tests.judges.helpers import MATCH, column, flags
 from tests.local_engines.runs import picture_part
@@ -17,7 +17,6 @@ from tests.support.pictures import painted
 
 pytestmark = pytest.mark.heavy
 
-SMALLEST = "HuggingFaceTB/SmolVLM-256M-Instruct"
 CAT, COFFEE = "A close-up of a tabby cat.", "A cup of coffee on a saucer."
 
 
@@ -41,7 +40,7 @@ def test_both_judges_tell_a_right_text_from_a_wrong_one(photos, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("model", "cause"), [("./nowhere", "could not be loaded"), (SMALLEST, "not SigLIP")]
+    ("model", "cause"), [("./nowhere", "could not be loaded"), (SMALL_CPU_MODEL, "not SigLIP")]
 )
 def test_a_match_model_that_will_not_do_says_why(model, cause):
     source = pa.table({"image": [painted(1)], "alt": ["One."]})
@@ -53,7 +52,7 @@ def test_a_match_model_that_will_not_do_says_why(model, cause):
 def model():
     from caption_assets.engines.local.cpu_model import Model
 
-    return Model(SMALLEST, processor_options(SMALLEST))
+    return Model(SMALL_CPU_MODEL, processor_options(SMALL_CPU_MODEL))
 
 
 def job(*content, **fields):

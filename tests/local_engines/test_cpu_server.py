@@ -6,7 +6,7 @@ import io
 import pytest
 from PIL import Image
 
-from caption_assets.engines.local import default_model
+from caption_assets.engines.local.models import SMALL_CPU_MODEL
 from caption_assets.errors import JobError
 from tests.local_engines.runs import picture_part, post, servers_for
 
@@ -18,7 +18,7 @@ STORY = "Tell me a long story about the sea."
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     cache = str(tmp_path_factory.mktemp("cache"))
-    servers = servers_for(default_model("cpu"), kind="cpu")
+    servers = servers_for(SMALL_CPU_MODEL, kind="cpu")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CAPTION_ASSETS_CACHE", cache)
         try:

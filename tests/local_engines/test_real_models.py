@@ -11,7 +11,7 @@ import psutil
 import pytest
 import yaml
 
-from caption_assets.engines.local.models import CPU_MODEL
+from caption_assets.engines.local.models import SMALL_CPU_MODEL
 from tests.local_engines.runs import command, exported
 from tests.support.cli import status
 from tests.support.vllm import REAL_ENGINE, real_environment
@@ -65,7 +65,7 @@ def test_real_vllm_names_most_subjects_and_keeps_to_a_schema(shared_data, monkey
     # Text-only, because the pictures are the slow part on a CPU.
     facts = {"prompt": "Classify: {column:caption}", "json_schema": SCHEMA, "text_only": True}
     stages = [{"name": "caption"}, {"name": "facts", "sampling": {"max_tokens": 96}, **facts}]
-    config = {"engine": REAL_ENGINE, "model": CPU_MODEL, "stages": stages}
+    config = {"engine": REAL_ENGINE, "model": SMALL_CPU_MODEL, "stages": stages}
     Path("recipe.yaml").write_text(yaml.safe_dump(config | {"video": {"max_frames": 3}}), "utf-8")
     # Clips come along, since the server takes minutes to start.
     shutil.copytree(shared_data / "photos", "photos", copy_function=os.symlink)

@@ -43,7 +43,7 @@ def submit(
     store: StoreFlag = None,
 ) -> None:
     """Submit workers that requeue themselves until the dataset is done."""
-    from caption_assets.engines.local.models import CPU_MODEL
+    from caption_assets.engines.local.models import CPU_MODEL, SMALL_CPU_MODEL
     from caption_assets.slurm import submit as arrays
 
     if sbatch and not sbatch[0].startswith("-"):
@@ -55,10 +55,10 @@ def submit(
         return
     if gpus is None:
         gpus = int(arrays.needs_gpu(revision))
-    if gpus and revision.settings.model == CPU_MODEL:
+    if gpus and (model := revision.settings.model) in (CPU_MODEL, SMALL_CPU_MODEL):
         change = command_line("add", revision.name, "--model", "MODEL", store=store)
         notify(
-            f"The model is {CPU_MODEL}, the default where there is no GPU. For a better one, "
+            f"The model is {model}, a small one for machines with no GPU. For a better one, "
             f"cancel this and run: {change}"
         )
     workers = workers or min(wanted, max_running)

@@ -10,7 +10,10 @@ from caption_assets.engines.local.weights import weights_digest
 from caption_assets.errors import JobError
 from caption_assets.settings.stages import StageSettings
 
-CPU_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+CPU_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
+"""Chosen by benchmarks/faithfulness.py."""
+SMALL_CPU_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+"""The default in datasets that release 0.1.0 began."""
 GPU_MODEL = "Qwen/Qwen3-VL-4B-Instruct"
 SMALL_GPU_MODEL = "Qwen/Qwen3-VL-2B-Instruct"
 SMALL_GPU_MEBIBYTES = 20 * 1024
@@ -18,10 +21,10 @@ WEIGHT_MEBIBYTES = {GPU_MODEL: 8 * 1024, SMALL_GPU_MODEL: 4 * 1024}
 """Two bytes for each parameter, rounded down."""
 
 
-def default_model(kind: str) -> str:
-    """For a user who named none."""
+def default_model(kind: str, in_use: str | None = None) -> str:
+    """For a user who named none. `in_use` is the dataset's model so far, if it has one."""
     if kind != "vllm":
-        return CPU_MODEL
+        return SMALL_CPU_MODEL if in_use == SMALL_CPU_MODEL else CPU_MODEL
     # With no card in sight, as on a login node, the model is for the cards of another host.
     small = any(card.mebibytes and card.mebibytes < SMALL_GPU_MEBIBYTES for card in vllm_gpus())
     return SMALL_GPU_MODEL if small else GPU_MODEL
