@@ -8,7 +8,7 @@ FOLDER has pictures, in itself or in `images/`, and a `labels.jsonl` with a line
      "pairs": [{"kind": "replace_obj", "true": "A dog runs.", "false": "A cat runs."}]}
 
 Everything goes through the product, with its store in DIR, so the same command resumes.
-Thresholds are chosen on one half of the pictures, and every figure is of the other half.
+Thresholds are chosen on one half of the pictures. Figures are of the other, unless they say so.
 """
 
 import argparse
@@ -151,7 +151,9 @@ class Bench:
             if threshold is not None:
                 line += f", keeps {sum(t >= threshold for t, _ in pairs) / len(pairs):.0%} of true"
                 line += f", fails {sum(f < threshold for _, f in pairs) / len(pairs):.0%} of false"
-            print(line)
+            both = pair_scores(self.pictures, scores, is_relation)
+            line += f". All {sum(map(len, both))} pairs of both halves: "
+            print(f"{line}AUROC {shown(pooled_auroc, both, '.3f')}")
 
     def report_captions(self, preset, captions):
         """A row that failed or was left out counts as an empty caption, which costs recall."""

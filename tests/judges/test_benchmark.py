@@ -48,7 +48,7 @@ def test_it_reports_each_kind_of_caption_and_resumes_at_no_cost(
     faithfulness.main(arguments)
     report = capsys.readouterr().out
     assert "2 swapped captions, caught: 100.0%" in report
-    assert report.count("AUROC 1.000") == 2
+    assert report.count("AUROC 1.000") == 4
     assert "| plain | 2 of 4 | 50.0% (50.0% to 50.0%) | 100.0%" in report
     assert "| verified, flagged rows left out | 0 of 0 | nan% (nan% to nan%) | 0.0%" in report
     for label in ("best of 4", "verified, drop", "verified, retry"):
