@@ -5,6 +5,7 @@ import json
 import pytest
 
 import caption_assets as ca
+from caption_assets.engines.local.models import CPU_MODEL
 from caption_assets.errors import UsageError
 from caption_assets.store.edits import PartialEdit, save_edits
 from caption_assets.store.records import content_hash
@@ -75,6 +76,17 @@ def test_a_new_threshold_or_remedy_costs_nothing_and_dropping_can_be_undone(phot
     assert flags(results) == [{"unverified"}] * 2
     assert column(run(photos, endpoint, stages=[CAPTION]), "caption")[1] == f"{TWO} {DRAGON}"
     assert calls(endpoint) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("model", "threshold", "expected"),
+    [(CPU_MODEL, None, set()), (CPU_MODEL, 0.5, {"unverified"}), ("other", None, {"unverified"})],
+)
+def test_a_measured_model_has_a_threshold_of_its_own(model, threshold, expected):
+    with StandIn(model=model) as endpoint:
+        endpoint.script = judging(None)
+        stages = [CHECKED | {"of": "alt", "threshold": threshold}]
+        assert flags(run(table(alt=["Maybe a cat."]), endpoint, stages=stages)) == [expected]
 
 
 def test_a_renamed_file_keeps_its_shortened_caption_at_no_cost(photos, endpoint):

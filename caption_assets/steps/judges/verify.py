@@ -25,8 +25,11 @@ UNVERIFIED = "unverified"
 QUESTION = 'Does the description "{column:sentence}" accurately match the image? Answer yes or no.'
 _QUESTION_OF_A_CLIP = QUESTION.replace("the image", "the video")
 THRESHOLD = 0.5
-_THRESHOLD_BY_MODEL: dict[str, float] = {}
-"""Chosen by benchmarks/faithfulness.py."""
+_THRESHOLD_BY_MODEL = {
+    "huggingfacetb/smolvlm-500m-instruct": 0.1,
+    "huggingfacetb/smolvlm-256m-instruct": 0.75,
+}
+"""Each keeps four in five true statements, as measured by benchmarks/faithfulness.py."""
 MOST_SENTENCES = 100
 """Of one text. Any more are not asked about, and have no score."""
 _MOST_CHARACTERS = 2000
