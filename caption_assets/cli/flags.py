@@ -16,6 +16,11 @@ if TYPE_CHECKING:
     from caption_assets.intake.configure import Request
     from caption_assets.store.revision import Revision
 
+PRESETS_HELP = (
+    "short, detailed, tags, alt-text, ocr, recaption, character, style; "
+    "for video also motion, camera, events."
+)
+
 StoreFlag = Annotated[
     str | None,
     Option(
@@ -73,13 +78,7 @@ class DatasetFlags:
     ] = None
     model: Annotated[str | None, _recipe("A Hub name, a folder, or the endpoint's name.")] = None
     prompt: Annotated[list[str] | None, _recipe("Repeat it for several captions a row.")] = None
-    preset: Annotated[
-        str | None,
-        _recipe(
-            "short, detailed, tags, alt-text, ocr, recaption, character, style; "
-            "for video also motion, camera, events."
-        ),
-    ] = None
+    preset: Annotated[str | None, _recipe(PRESETS_HELP)] = None
     subject: Annotated[
         str | None, _recipe("The character's or style's name. By default, the folder's.")
     ] = None

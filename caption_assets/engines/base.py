@@ -31,6 +31,8 @@ class Call:
     """Above 0, it asks for another reply to the same prompt."""
     judged: str = ""
     """The text that a `match` or `verify` stage is to score."""
+    is_clip: bool = False
+    """Whether the prompt follows a clip's frames and their times."""
 
     def sampled(self, number: int) -> "Call":
         """Sample 0 is the call itself, so a caption that is already paid for is a candidate."""

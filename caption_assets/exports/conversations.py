@@ -8,7 +8,7 @@ from caption_assets.exports.base import Export
 from caption_assets.exports.picture_paths import with_paths
 from caption_assets.exports.rows import ExportRows, Item
 from caption_assets.media.video import is_clip
-from caption_assets.steps.chat.presets import for_clips
+from caption_assets.steps.chat.presets import for_clips, for_pictures
 from caption_assets.steps.templates import names_in
 
 _PLACEHOLDER = re.compile(r"<(image|video|audio)>")
@@ -46,5 +46,5 @@ def _instruction(rows: ExportRows, medium: str) -> str:
     stage = rows.stage.settings
     prompt = stage.prompts[rows.settings.prompt_index or 0] if stage.prompts else ""
     usable = prompt and not (stage.text_only or names_in(prompt))
-    asked = for_clips(prompt) if medium == "video" else prompt
+    asked = for_clips(prompt) if medium == "video" else for_pictures(prompt)
     return rows.settings.instruction or (asked if usable else _INSTRUCTION.format(medium=medium))

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from caption_assets.engines.base import Call
 from caption_assets.engines.verdict import Reply
+from caption_assets.media.video import is_clip
 from caption_assets.pipeline.repeats import Place, RepeatWatch, flag_stored
 from caption_assets.review.current import Current
 from caption_assets.review.redo import Marked, discarded, next_redo_number
@@ -95,7 +96,7 @@ class _RowChecker:
             if name != old.stage:
                 prompts = [other.prompt for other in record.outputs if other.stage == name]
                 position = prompts.index(old.prompt) if old.prompt in prompts else 0
-            if (new := self._judged(old, position)) is None:
+            if (new := self._judged(old, position, is_clip(record.pictures))) is None:
                 continue
             if new.text != old.text and name not in self._feeds_a_model:
                 cleaned.add(name)
@@ -118,12 +119,13 @@ class _RowChecker:
         flags = flags.union(flags_of(passing)) - {AWAITS_REDO}
         return next_generation(replace(record, outputs=tuple(passing), flags=tuple(sorted(flags))))
 
-    def _judged(self, old: Output, position: int) -> Output | None:
+    def _judged(self, old: Output, position: int, of_clip: bool) -> Output | None:
         stage = self._stages.get(old.stage.removesuffix(DRAFT))
         if stage is None or old.text is None:
             return old
         own = stage.settings
-        call = Call(old.prompt, own.system, own.rules.retry_prompt, old.fingerprint, position)
+        texts = old.prompt, own.system, own.rules.retry_prompt
+        call = Call(*texts, old.fingerprint, position, is_clip=of_clip and not own.text_only)
         verdict = stage.judge(Reply(old.raw or old.text, old.finish_reason), call)
         if verdict.fault:
             return None

@@ -8,10 +8,11 @@ import datasets
 import pytest
 
 import caption_assets as ca
+from caption_assets.steps.chat.presets import PRESETS
 from tests.judges.conftest import siglip  # noqa: F401
 from tests.judges.helpers import CAPTION, CHECKED, MATCH, calls, judging, sentence_in
 from tests.support.cli import cli, exported, status
-from tests.support.pictures import number_in
+from tests.support.pictures import number_in, painted
 from tests.video.clips import captions, describe, numbers_in, run, write_clip
 
 
@@ -59,6 +60,21 @@ def test_try_shows_clips_and_its_captions_are_not_paid_for_again(source, endpoin
     assert thumbnails_in("try.html") == {2, 4, 8}
     run(source, endpoint)
     assert endpoint.count == 3
+
+
+@pytest.mark.parametrize("command", ["try", "run"])
+def test_the_help_lists_every_preset(command):
+    assert set(PRESETS) <= set(re.findall(r"[\w-]+", cli(command, "--help").out))
+
+
+@pytest.mark.parametrize("preset", ["motion", "camera", "events"])
+def test_a_picture_among_clips_is_not_asked_about_as_a_video(endpoint, preset):
+    write_clip("in/a.mp4")
+    Path("in/b.png").write_bytes(painted(5, format="PNG"))
+    run("in", endpoint, media="all", preset=preset)
+    asked = {len(request.pictures): request.prompt for request in endpoint.requests}
+    assert PRESETS[preset]["prompts"][0] in asked[4]
+    assert "this image" in asked[1] and "video" not in asked[1]
 
 
 def test_a_run_through_dagster_then_report_and_redo(source, endpoint):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 from caption_assets.cli.app import command
-from caption_assets.cli.flags import DatasetFlags, with_dataset_flags
+from caption_assets.cli.flags import PRESETS_HELP, DatasetFlags, with_dataset_flags
 from caption_assets.cli.output import counted, notify, one_line, printable, say
 from caption_assets.units import about_dollars, duration
 
@@ -32,10 +32,7 @@ def try_(
     prompt: Annotated[
         list[str] | None, Option(help="A prompt, for every model.", rich_help_panel=_PANEL)
     ] = None,
-    preset: Annotated[
-        list[str] | None,
-        Option(help="short, detailed, tags, alt-text, ocr, recaption.", rich_help_panel=_PANEL),
-    ] = None,
+    preset: Annotated[list[str] | None, Option(help=PRESETS_HELP, rich_help_panel=_PANEL)] = None,
     count: Annotated[int, Option(min=1, max=200, help="How many rows to caption.")] = 8,
     seed: Annotated[int, Option(help="Another number gives other rows.")] = 0,
     to: Annotated[

@@ -119,6 +119,19 @@ _FOR_CLIPS = {
 }
 """The other presets for pictures only have their word for the picture changed."""
 
+_FOR_PICTURES: dict[str, str] = {
+    PRESETS[name]["prompts"][0]: prompt
+    for name, prompt in {
+        "motion": PRESETS["short"]["prompts"][0],
+        "events": PRESETS["detailed"]["prompts"][0],
+        "camera": (
+            "Describe the camera work in this image in one or two sentences: the size of the "
+            "shot, and the angle. Name the subject that it shows."
+        ),
+    }.items()
+}
+"""By the prompt for a clip. A model that is asked what moves in a picture makes something up."""
+
 LATEST_VERSION = 2
 REVISED = ("ocr", "recaption")
 """From version 2, `ocr` has no presence penalty, and `recaption` has `PLAIN_PROMPT`."""
@@ -140,6 +153,11 @@ def for_clips(template: str) -> str:
     if preset is None and template != PLAIN_PROMPT:
         return template
     return _FOR_CLIPS.get(preset or "") or _IMAGE.sub(r"\1 video", template)
+
+
+def for_pictures(template: str) -> str:
+    """A video preset's prompt in the words for a picture. Any other stays as it is."""
+    return _FOR_PICTURES.get(template, template)
 
 
 def preset_options(name: str) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from caption_assets.steps.chat.presets import (
     DEFAULT_PRESET,
     PLAIN_PROMPT,
     for_clips,
+    for_pictures,
     preset_of,
     preset_options,
 )
@@ -101,6 +102,7 @@ class ChatStage(Stage):
             for template in (self.settings.system, self.settings.rules.retry_prompt)
         )
         required = tuple(render(one, values) for one in self.settings.rules.required_phrases)
+        has_frames = is_clip and not self.settings.text_only
         prompts = self.settings.prompts
         if (column := self.recaptioned_column) and not as_text(values.get(column)).strip():
             prompts = [PLAIN_PROMPT]
@@ -108,8 +110,9 @@ class ChatStage(Stage):
             # A prompt that is listed twice asks for two samples, not for one sample twice.
             repeat = prompts[:position].count(prompt)
             mark = digest(self.fingerprint, system, repeat) if system or repeat else None
-            filled = render(for_clips(prompt) if is_clip else prompt, values)
-            yield Call(filled, system, retry, mark or self.fingerprint, position, required)
+            filled = render(for_clips(prompt) if is_clip else for_pictures(prompt), values)
+            fingerprint = mark or self.fingerprint
+            yield Call(filled, system, retry, fingerprint, position, required, is_clip=has_frames)
 
     async def run(self, call: Call, row: StepInput) -> Answer:
         pictures = [] if self.settings.text_only else await row.media.prepared()
