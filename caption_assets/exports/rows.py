@@ -201,6 +201,9 @@ class ExportRows:
         for original, item in zip(fetched, waiting, strict=True):
             if not original.problem:
                 yield self._holding(item, original.pictures)
+            elif original.problem.reason == "no_room":
+                # Leaving the row out would remove its clip from the target.
+                raise CaptionAssetsError(f"{item.key}: {original.problem.detail}.")
             elif copies := self._last_copies(item, original.problem.reason):
                 self.notes.add("Kept the earlier copy, as the link no longer gives it", item.key)
                 yield self._holding(item, copies)

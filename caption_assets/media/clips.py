@@ -2,25 +2,22 @@
 
 import asyncio
 import hashlib
-import tempfile
 import threading
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import BinaryIO, Concatenate, Literal, ParamSpec, TypeVar
 
-from caption_assets.host import cache_folder
 from caption_assets.logins import without_logins
 from caption_assets.media.info import PictureInfo
 from caption_assets.media.video import (
-    CUT_FROM,
     HEAD_BYTES,
     Container,
     Span,
     clip_hash,
     container_of,
+    cut_comment,
 )
 from caption_assets.sources.base import Clip, ClipFile, Link, Picture
 from caption_assets.sources.clips.files import Spool, as_row_errors, pieces_of, sha256_of
@@ -60,11 +57,9 @@ class LocalClip:
         """The clip as a video of its own: upright, in standard colour, and starting at zero."""
         from caption_assets.media.video.decoders import cut
 
-        with tempfile.TemporaryDirectory(dir=cache_folder()) as folder:
-            path = Path(folder, "cut")
-            comment = CUT_FROM + clip_hash(self.file_sha256, self.span)
-            self.run(cut, self.span, path, format, comment, stop)
-            return read_through(ClipFile(lambda: pieces_of(path.open("rb"))), stop)
+        made, comment = Spool(), cut_comment(self.file_sha256, self.span)
+        self.run(cut, self.span, made.write_at, format, comment, stop)
+        return read_through(made.as_file(), stop)
 
     def as_source(self) -> Clip:
         return Clip(ClipFile(self.pieces, self.open), self.span)

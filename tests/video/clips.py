@@ -24,7 +24,9 @@ def grid(number, size=SIZE):
     return np.asarray(picture.convert("RGB"))
 
 
-def write_frames(path, frames, *, rate=10, start=0, sound=0, prepare=None, **options):
+def write_frames(
+    path, frames, *, rate=10, start=0, sound=0, sound_codec=None, prepare=None, **options
+):
     """`frames` are pairs of a time and RGB pixels. `sound` is how many seconds of it to add."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -34,7 +36,8 @@ def write_frames(path, frames, *, rate=10, start=0, sound=0, prepare=None, **opt
         stream = file.add_stream(codec, rate, {"g": "15", "b": "300k"})
         stream.height, stream.width = frames[0][1].shape[:2]
         stream.codec_context.time_base, stream.thread_count = tick, 1
-        audio = sound and file.add_stream("libopus" if codec == "libvpx" else "aac", 48_000)
+        sound_codec = sound_codec or ("libopus" if codec == "libvpx" else "aac")
+        audio = sound and file.add_stream(sound_codec, 48_000)
         if prepare:
             prepare(stream)
         for seconds, pixels in frames:

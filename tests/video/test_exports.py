@@ -4,6 +4,7 @@ import csv
 import json
 import tarfile
 from pathlib import Path
+from unittest.mock import Mock
 
 import av
 import datasets
@@ -12,10 +13,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.support.cli import cli
+from caption_assets.host import cache_folder
+from caption_assets.media.video import decoders
+from tests.support.cli import cli, exported
 from tests.support.pictures import painted
 from tests.video.clips import (
     captions,
+    failures,
     grid,
     numbers_in,
     run,
@@ -155,6 +159,63 @@ def test_a_cut_file_is_upright_starts_at_zero_and_keeps_its_sound_in_step(endpoi
         wave = np.concatenate([frame.to_ndarray()[0] for frame in file.decode(audio=0)])
     loud = [abs(tenth[1000:-1000]).max() > 0.1 for tenth in np.split(wave[:72_000], 15)]
     assert loud == [True] * 3 + [False] * 10 + [True] * 2
+
+
+@pytest.mark.parametrize("name", ["a.mpg", "a.ts"])
+def test_a_cut_keeps_mpegs_sound(endpoint, name):
+    write_clip(name, seconds=4, rate=25, sound=4, sound_codec="mp2")
+    Path("list.csv").write_text(f"video,start,end\n{name},1.5,2.5\n")
+    run("list.csv", endpoint)
+    export("txt", "out")
+    with av.open("out/a@1.5-2.5.mp4") as file:
+        wave = np.concatenate([frame.to_ndarray()[0] for frame in file.decode(audio=0)])
+    assert abs(wave[5_000:15_000]).max() > 0.1 > abs(wave[32_000:44_000]).max()
+
+
+def test_a_cut_has_no_name_that_a_killed_export_could_leave_behind(spans, monkeypatch):
+    before, during, usual = set(cache_folder().iterdir()), set(), decoders._Worker._exchange
+
+    def exchange(worker, message):
+        during.update(cache_folder().glob("tmp*"))
+        return usual(worker, message)
+
+    monkeypatch.setattr(decoders._Worker, "_exchange", exchange)
+    export("txt", "out")
+    assert numbers_in("out/a@2-4.mp4")[0] == 3 and during <= before
+
+
+def test_a_full_cache_stops_an_export_and_costs_no_earlier_clip(spans, monkeypatch):
+    export("videofolder", "out")
+    before = names_in("out/train")
+
+    def full(**_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("caption_assets.sources.clips.files.tempfile", Mock(TemporaryFile=full))
+    assert "set CAPTION_ASSETS_CACHE" in export("videofolder", "out", code=1)
+    assert names_in("out/train") == before
+
+
+def test_times_are_not_applied_again_to_files_that_are_cut_already(endpoint):
+    write_clip("a.mp4", 1, seconds=6)
+    Path("list.csv").write_text("video,start,end\na.mp4,1,4\na.mp4,4,6\na.mp4,2,\n")
+    run("list.csv", endpoint)
+    export("parquet", "cut.parquet", "--pictures")
+    run("cut.parquet", endpoint, name="ours")
+    wanted = ["A clip of 2 to 4.", "A clip of 5 to 6.", "A clip of 3 to 6."]
+    assert [row["captions"][0] for row in exported("ours")] == wanted
+
+    Path("theirs.csv").write_text("video,start,end\na.mp4,1,7\na.mp4,1,8\n")
+    assert "source.spans" in run("theirs.csv", endpoint, name="theirs")
+    assert failures("theirs") == {"a@1-7.mp4": "bad_span"}
+
+
+def test_musubi_says_that_pictures_and_clips_need_a_file_each(endpoint):
+    write_clip("in/a.mp4")
+    Path("in/b.png").write_bytes(painted(5, format="PNG"))
+    run("in", endpoint, media="all")
+    assert "never both" in export("musubi", "a.jsonl")
+    assert "never both" not in export("musubi", "a.jsonl", "--where", "key LIKE '%.mp4'")
 
 
 def test_datasets_loads_a_videofolder_with_each_caption_beside_its_clip(endpoint):

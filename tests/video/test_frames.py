@@ -100,6 +100,19 @@ def test_frames_are_upright_and_unmirrored(turns, mirrored):
     assert (number_in(frame.data), frame.width, frame.height) == (11, 96, 64)
 
 
+@pytest.mark.parametrize(("subject", "ground"), [(0, 255), (255, 0)])
+def test_a_subject_shows_against_what_was_transparent(subject, ground):
+    pixels = np.full((64, 96, 4), (subject, subject, subject, 0), np.uint8)
+    pixels[10:40, 10:40, 3] = 255
+    with av.open("a.mov", "w") as file:
+        stream = file.add_stream("qtrle", 10, width=96, height=64, pix_fmt="argb")
+        file.mux([*stream.encode(av.VideoFrame.from_ndarray(pixels, "rgba")), *stream.encode(None)])
+    first, second = (Image.fromarray(np.roll(pixels, step, 1)) for step in (0, 4))
+    first.save("a.gif", save_all=True, append_images=[second], duration=500, disposal=2)
+    for frame in map(pixels_of, sampled("a.mov") + sampled("a.gif")):
+        assert np.allclose([frame[25, 25], frame[55, 80]], [[subject], [ground]], atol=8)
+
+
 def test_pixels_are_made_square():
     def anamorphic(stream):
         stream.codec_context.sample_aspect_ratio = 2

@@ -178,6 +178,14 @@ def test_a_videofolder_with_spans(endpoint):
     }
 
 
+def test_a_folder_in_diffsynths_layout_points_to_its_list(endpoint):
+    write_clip("in/a.mp4")
+    Path("in/metadata.csv").write_text("video,prompt\na.mp4,Old words.\n")
+    assert "this list itself" in cli("add", "in", "--endpoint", endpoint.url, code=2).text
+    run("in/metadata.csv", endpoint)
+    assert captions() == {"a.mp4": "A clip of 1 to 2."}
+
+
 def test_a_list_of_paths_with_spans(endpoint):
     write_clip("v/a.mp4", 1, seconds=6)
     Path("list.csv").write_text(

@@ -20,7 +20,7 @@ MAX_CLIP_BYTES = 32 << 30
 MAX_SECONDS = 12 * 3600
 MAX_FRAME_PIXELS = 8192 * 4352
 CUT_FROM = "caption-assets cut of "
-"""With the clip's hash, it is the comment of a cut file. An MP4 has that in its last bytes."""
+"""It starts the comment of a cut file. An MP4 has that in its last bytes."""
 HEAD_BYTES = 512
 """How much of a file `container_of` needs."""
 
@@ -92,3 +92,12 @@ class Span(NamedTuple):
 def clip_hash(file_sha256: str, span: Span | None) -> str:
     """Names what a clip shows. A span's is not its file's, so nothing takes one for the other."""
     return digest(file_sha256, span.spelt(","), length=64) if span else file_sha256
+
+
+def cut_comment(file_sha256: str, span: Span | None) -> str:
+    """What a cut file says of itself: which clip it is, and where that lay in its video."""
+    return CUT_FROM + clip_hash(file_sha256, span) + (f" at {span.spelt(',')}" if span else "")
+
+
+def was_cut_at(comment: str, span: Span) -> bool:
+    return comment.startswith(CUT_FROM) and comment.endswith(f" at {span.spelt(',')}")

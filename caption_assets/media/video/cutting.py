@@ -41,12 +41,12 @@ _ENCODINGS = {
 }
 
 
-def cut(source: Source, span: Span | None, path: str, format: str, comment: str) -> None:
+def cut(source: Source, span: Span | None, format: str, comment: str) -> None:
     encoding = _ENCODINGS[format]
     with (
         closing(Video(source, threads=True)) as video,
         video.open_file() as for_sound,
-        av.open(path, "w", format) as output,
+        av.open(source.create(), "w", format) as output,
     ):
         output.metadata["comment"] = comment
         start, end = video.bounds(span)
@@ -119,26 +119,44 @@ def _sound(
     source = next(stream for stream in file.streams.audio if stream.codec_context)
     layout = "mono" if source.channels == 1 else "stereo"
     stream: Any = output.add_stream(encoding.sound, _SOUND_RATE, layout=layout)
+    with suppress(av.FFmpegError):
+        file.seek(int(max(start - 1, 0) * av.time_base))
+    for frame in chain(_trimmed(_decoded_sound(file, source), start, end), [None]):
+        yield from ((packet.pts / _SOUND_RATE, packet) for packet in stream.encode(frame))
+
+
+def _decoded_sound(file: InputContainer, stream: av.AudioStream) -> Iterator[av.AudioFrame]:
+    """Damaged sound costs no clip. After a seek in MPEG, the first packets are only parts."""
+    with suppress(av.FFmpegError):
+        for packet in file.demux(stream):
+            with suppress(av.FFmpegError):
+                yield from packet.decode()
+
+
+def _trimmed(
+    frames: Iterator[av.AudioFrame], start: float, end: float
+) -> Iterator[av.AudioFrame | av.VideoFrame]:
+    """The sound between these times, starting at zero."""
+    if (first := next(frames, None)) is None:
+        return
     graph = av.filter.Graph()
     graph.link_nodes(
-        graph.add_abuffer(source),
+        # A stream's header may name another sample format than its decoder gives.
+        graph.add_abuffer(
+            sample_rate=first.sample_rate,
+            format=first.format.name,
+            layout=first.layout.name,
+            time_base=first.time_base,
+        ),
         graph.add("atrim", f"start={start:f}:end={end:f}"),
         graph.add("asetpts", f"PTS-({start:f})/TB"),
         # It fills any gap with silence, so that the sound stays in step with the pictures.
         graph.add("aresample", f"{_SOUND_RATE}:async=1:first_pts=0"),
         graph.add("abuffersink"),
     ).configure()
-    with suppress(av.FFmpegError):
-        file.seek(int(max(start - 1, 0) * av.time_base))
-
-    def filtered() -> Iterator[av.AudioFrame | av.VideoFrame]:
-        # The filter says EOF once it is past `end`. Damaged sound ends early, and costs no clip.
-        with suppress(av.FFmpegError):
-            for frame in chain(file.decode(source), [None]):
-                graph.push(frame)
-                with suppress(BlockingIOError):
-                    while True:
-                        yield graph.pull()
-
-    for frame in chain(filtered(), [None]):
-        yield from ((packet.pts / _SOUND_RATE, packet) for packet in stream.encode(frame))
+    with suppress(av.FFmpegError):  # The filter says EOF once it is past `end`.
+        for frame in chain([first], frames, [None]):
+            graph.push(frame)
+            with suppress(BlockingIOError):
+                while True:
+                    yield graph.pull()

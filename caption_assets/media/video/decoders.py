@@ -11,8 +11,8 @@ import pickle
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
 from caption_assets.errors import RowError, UsageError
@@ -22,6 +22,9 @@ from caption_assets.media.video import Span
 from caption_assets.settings.pictures import PictureSettings
 from caption_assets.settings.source import SourceSettings
 from caption_assets.settings.video import VideoSettings
+
+WriteAt = Callable[[int, bytes], None]
+"""Takes a position in a new file, and the bytes that belong there."""
 
 STALL_SECONDS = 120.0
 """A worker that gets through no packet for this long has hung."""
@@ -64,13 +67,13 @@ def scenes(
 def cut(
     file: BinaryIO,
     span: Span | None,
-    path: Path,
+    write: WriteAt,
     format: Literal["mp4", "webm"],
     comment: str,
     stop: threading.Event | None = None,
 ) -> None:
-    """Write the clip to `path`. Raises OSError if that cannot be written."""
-    _run("cut", file, (span, str(path), format, comment), stop)
+    """Write the clip as a video of its own."""
+    _run("cut", file, (span, format, comment), stop, write)
 
 
 def check_installed() -> None:
@@ -78,18 +81,22 @@ def check_installed() -> None:
         raise UsageError(f"Reading video needs PyAV: {install_line('video')}")
 
 
-def _run(job: str, file: BinaryIO, arguments: object, stop: threading.Event | None) -> Any:
+def _run(
+    job: str,
+    file: BinaryIO,
+    arguments: object,
+    stop: threading.Event | None,
+    write: WriteAt | None = None,
+) -> Any:
     worker = _take_worker()
     try:
-        kind, *rest = worker.run(job, file, arguments, stop or threading.Event())
+        kind, *rest = worker.run(job, file, arguments, stop or threading.Event(), write)
     except BaseException:
         worker.kill()
         raise
     _idle.append(worker)
     if kind == "failed":
         raise RowError(rest[0], rest[1], permanent=rest[2])
-    if kind == "cannot write":
-        raise OSError(*rest)
     return rest[0]
 
 
@@ -124,17 +131,26 @@ class _Worker:
         self._silent_seconds = 0.0
         self._has_hung = False
 
-    def run(self, job: str, file: BinaryIO, arguments: object, stop: threading.Event) -> Any:
+    def run(
+        self,
+        job: str,
+        file: BinaryIO,
+        arguments: object,
+        stop: threading.Event,
+        write: WriteAt | None,
+    ) -> Any:
         """The job's last message."""
         done = threading.Event()
         threading.Thread(target=self._watch, args=(stop, done), daemon=True).start()
         try:
             message = self._exchange((job, file.seek(0, os.SEEK_END), arguments))
-            while message[0] in ("read", "alive"):
+            while message[0] in ("read", "write", "alive"):
                 data = None
                 if message[0] == "read":
                     file.seek(message[1])
                     data = file.read(message[2])
+                elif message[0] == "write" and write:
+                    write(message[1], message[2])
                 message = self._exchange(data)
             return message
         finally:

@@ -19,6 +19,7 @@ from caption_assets.media.video import (
     Container,
     Span,
     container_of,
+    was_cut_at,
 )
 
 SLACK = 0.001
@@ -30,6 +31,9 @@ _WITHOUT_INDEX = ("mpeg", "mpegts", "ogg")
 _WORTH_A_BLIND_SEEK = 10
 """Seconds to the next wanted frame, in a file that has no index of its key frames."""
 _BOXES_BEFORE_INDEX = 8
+_SAME_LENGTH = 0.15
+"""Seconds. A file that was cut to a span is this close to the span's length."""
+_IF_CUT_ALREADY = "If the files are cut already, set source.spans to false"
 _MATROSKA_SEGMENT = re.compile(rb"\x18\x53\x80\x67(.{8})", re.DOTALL)
 
 
@@ -40,6 +44,9 @@ class Source(Protocol):
 
     def open(self) -> BinaryIO:
         """A seekable file with a position of its own."""
+
+    def create(self) -> BinaryIO:
+        """The seekable file that the job writes, if it writes one."""
 
     def report_progress(self) -> None:
         """Call it often: a job that stays silent is killed."""
@@ -92,15 +99,26 @@ class Video:
         self._file.close()
 
     def bounds(self, span: Span | None) -> tuple[float, float]:
-        """The span's start and end, within the video."""
-        start, end = span or (0, None)
+        """The span's start and end, within the video. A file that we cut to it is all of it."""
+        start, end = span if span and not self._was_cut_at(span) else (0, None)
         if start >= self.seconds:
             raise RowError(
                 "bad_span",
-                f"it starts at {start:g} s, and the video ends at {self.seconds:g} s. If the "
-                "files are cut already, set source.spans to false",
+                f"it starts at {start:g} s, and the video ends at {self.seconds:g} s. "
+                + _IF_CUT_ALREADY,
             )
         return start, min(end or self.seconds, self.seconds)
+
+    def check_is_not_cut_to(self, span: Span | None) -> None:
+        """A span that runs past the end, and is as long as the file, may be where it came from."""
+        if not (span and span.end) or span.start < 3 * _SAME_LENGTH or self._was_cut_at(span):
+            return
+        if abs(span.end - span.start - self.seconds) <= _SAME_LENGTH:
+            raise RowError(
+                "bad_span",
+                f"it ends at {span.end:g} s, past the video's end, and is just as long as the "
+                f"video. {_IF_CUT_ALREADY}; otherwise leave its end empty",
+            )
 
     def frames_at(self, times: Iterable[float]) -> Iterator[TimedFrame]:
         """The frame that is on screen at each of these rising times."""
@@ -125,6 +143,9 @@ class Video:
                 yield shown
             shown = upcoming
         yield shown
+
+    def _was_cut_at(self, span: Span) -> bool:
+        return was_cut_at(self._file.metadata.get("comment", ""), span)
 
     def _open(self) -> None:
         self._file = self.open_file()

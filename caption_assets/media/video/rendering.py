@@ -1,4 +1,4 @@
-"""A decoded frame as a viewer shows it: upright, unmirrored, in square pixels and in sRGB."""
+"""A decoded frame as a viewer shows it: upright, unmirrored, opaque, in square pixels and sRGB."""
 
 import functools
 import struct
@@ -11,6 +11,7 @@ from PIL import Image, ImageFilter
 
 from caption_assets.media.image.geometry import Size
 from caption_assets.media.image.spaces import SRGB, ColourSpace, converted
+from caption_assets.media.image.visibility import ground_for
 
 Pixels = NDArray[np.uint8]
 
@@ -36,6 +37,10 @@ class Renderer:
         aspect = min(max(float(stream.sample_aspect_ratio or 1), 1 / 4), 4)
         self.size = self._turned((max(1, round(first.width * aspect)), first.height))
         """As it is shown."""
+        self._has_alpha = first.format.has_palette or any(
+            part.is_alpha for part in first.format.components
+        )
+        self._ground: int | None = None
 
     def pixels(self, frame: av.VideoFrame, size: Size) -> Pixels:
         """In RGB, at this upright size."""
@@ -44,19 +49,32 @@ class Renderer:
         scaled = self._scaler.reformat(
             frame,
             *self._turned(size),
-            "rgb24",
+            "rgba" if self._has_alpha else "rgb24",
             src_colorspace=Colorspace.ITU709 if is_hd else None,
             dst_color_range="JPEG",
             interpolation="BICUBIC",
             threads=1,
         )
         pixels = np.asarray(scaled.to_ndarray(), np.uint8)
+        if self._has_alpha:
+            pixels = self._opaque(pixels)
         transfer = frame.color_trc if frame.color_trc in _HDR_TRANSFERS else _UNSPECIFIED
         if (space := ColourSpace.from_codes(frame.color_primaries, transfer)) != SRGB:
             pixels = np.asarray(Image.fromarray(pixels).filter(_table_to_srgb(space)))
         if self._is_turned:
             pixels = pixels.transpose(1, 0, 2)
         return np.ascontiguousarray(pixels[:: self._steps[0], :: self._steps[1]])
+
+    def _opaque(self, rgba: Pixels) -> Pixels:
+        """Over the ground that a picture would get. It is chosen once, so it does not flicker."""
+        picture = Image.fromarray(rgba)
+        alpha = picture.getchannel("A")
+        if self._ground is None and np.ptp(rgba[..., 3]):
+            self._ground = ground_for(picture, alpha)
+        shade = 255 if self._ground is None else self._ground
+        opaque = Image.new("RGB", picture.size, (shade, shade, shade))
+        opaque.paste(picture, mask=alpha)
+        return np.asarray(opaque)
 
     def _turned(self, size: Size) -> Size:
         return (size[1], size[0]) if self._is_turned else size

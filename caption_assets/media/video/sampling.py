@@ -23,6 +23,7 @@ def sample(
     """The frames on screen at the middles of equal parts of the clip, each of them once."""
     with closing(Video(source)) as video:
         start, end = video.bounds(span)
+        video.check_is_not_cut_to(span)
         length = min(end - start, settings.first_seconds or end)
         count = settings.frame_count(length)
         area = max(min(settings.max_pixels // count, pictures.max_pixels), pictures.min_side**2)

@@ -1,4 +1,4 @@
-"""The process that decodes. It reads its video through its parent, and so opens no source itself.
+"""The process that decodes. It reads and writes through its parent, and so opens no file itself.
 
 Messages are pickles. The parent sends a job, then answers each `read` until the job's last message.
 """
@@ -43,6 +43,9 @@ class _Parent:
     def open(self) -> BinaryIO:
         return cast(BinaryIO, _ParentsFile(self))
 
+    def create(self) -> BinaryIO:
+        return cast(BinaryIO, _ParentsNewFile(self))
+
     def report_progress(self) -> None:
         if time.monotonic() - self._last_sent > 0.5:
             self.send("alive")
@@ -73,6 +76,29 @@ class _ParentsFile(io.RawIOBase):
         return data
 
 
+class _ParentsNewFile(io.RawIOBase):
+    """A seekable file, of which each write is a message to the parent."""
+
+    def __init__(self, parent: _Parent) -> None:
+        self._parent, self._position, self._size = parent, 0, 0
+
+    def writable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = (0, self._position, self._size)[whence] + offset
+        return self._position
+
+    def write(self, data: Any) -> int:
+        self._parent.send("write", self._position, bytes(data))
+        self._position += len(data)
+        self._size = max(self._size, self._position)
+        return len(data)
+
+
 def _outcome(parent: _Parent, job: str, arguments: tuple[object, ...]) -> tuple[object, ...]:
     try:
         return "done", _JOBS[job](parent, *arguments)
@@ -81,8 +107,6 @@ def _outcome(parent: _Parent, job: str, arguments: tuple[object, ...]) -> tuple[
     except MemoryError:
         failure = RowError("out_of_memory", "while decoding a video", permanent=False)
     except Exception as error:  # noqa: BLE001 - Codecs answer damaged input with every kind.
-        if job == "cut" and isinstance(error, OSError) and error.filename in arguments:
-            return "cannot write", error.errno, error.strerror
         cause = error.strerror if isinstance(error, av.FFmpegError) else repr(error)
         failure = damaged(f"it is damaged or cut short ({str(cause)[:200]})")
     return "failed", failure.reason, failure.detail, failure.permanent

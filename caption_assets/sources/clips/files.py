@@ -109,13 +109,16 @@ class Spool:
             self.write(piece)
 
     def write(self, piece: bytes) -> None:
-        check_size(self._size + len(piece))
+        self.write_at(self._size, piece)
+
+    def write_at(self, start: int, piece: bytes) -> None:
+        check_size(start + len(piece))
         rest = memoryview(piece)
         with self._lock, self._explained():
-            self._data.seek(self._size)
+            self._data.seek(start)
             while rest:
                 rest = rest[self._data.write(rest) :]
-            self._size += len(piece)
+            self._size = max(self._size, start + len(piece))
 
     def clear(self) -> None:
         self._size = self._data.truncate(0)

@@ -70,5 +70,7 @@ def _seconds(column: str, cell: Any) -> float | None:
         hours, minutes, seconds = (float(part.replace(",", ".")) for part in clock.groups("0"))
         return round(hours * 3600 + minutes * 60 + seconds, 3)
     raise RowError(
-        "bad_span", f"column {column!r} holds {str(cell)[:80]!r}; give seconds or H:MM:SS"
+        "bad_span",
+        f"column {column!r} holds {str(cell)[:80]!r}; give seconds or H:MM:SS. If it is no time "
+        "within the video, set source.spans to false",
     )

@@ -52,7 +52,8 @@ def read_metadata_file(
     if columns and not used and not _naming_columns(columns):
         raise SourceError(
             f"{name} has no column 'file_name'. Its columns: {', '.join(columns)}. "
-            "Give that name to the column of pictures' paths."
+            "Give that name to the column of the files' paths, or give this list itself as the "
+            "source."
         )
     if left_out and not used:
         raise SourceError(f"No row of {name} can be read. The first: {problems[0]}.")
