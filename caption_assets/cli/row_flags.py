@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from caption_assets.review.bulk import Rewrite
     from caption_assets.review.current import Current
     from caption_assets.review.history import Done
+    from caption_assets.review.previews import Preview
     from caption_assets.review.selection import Query
     from caption_assets.store.revision import Revision
     from caption_assets.store.table import Entry
@@ -101,10 +102,15 @@ def conclude(revision: "Revision", done: "Done") -> None:
 def rewrite_rows(now: "Current", rows: Iterable["Entry"], how: "Rewrite", *, dry_run: bool) -> None:
     from caption_assets.review import bulk
 
-    if not dry_run:
+    if dry_run:
+        show_preview(bulk.preview(now, rows, how))
+    else:
         conclude(now.revision, bulk.rewrite(now, rows, how))
-        return
-    found = bulk.preview(now, rows, how)
+
+
+def show_preview(found: "Preview") -> None:
     for key, before, after in found.examples:
         say(f"{one_line(key)}\n  - {one_line(before, 2000)}\n  + {one_line(after, 2000)}")
     say(f"It would change {found.changed:,} of {counted(found.looked_at, 'row')}.")
+    if found.note:
+        say(one_line(found.note, 500))

@@ -1,15 +1,17 @@
 """Changes to many rows at once, for the gallery and the command line. Each is one step to undo."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 from caption_assets.digests import digest
 from caption_assets.errors import UsageError
 from caption_assets.review.current import Current
 from caption_assets.review.edits import add_to_batch, checked_edit, with_captions
+from caption_assets.review.expressions import by_expression
 from caption_assets.review.history import Done, counted
+from caption_assets.review.previews import Preview, previewed
 from caption_assets.review.tags import with_tag, without_tag
 from caption_assets.steps.column_types import TEXT
 from caption_assets.store.edits import BY_HAND, EditBatch, EditState, Exclusion, laid_over
@@ -20,7 +22,8 @@ from caption_assets.store.table import Entry
 MOST_ROWS = 100_000
 """Every reader of the dataset holds all its edits and marks in memory."""
 _MOST_LIKENESSES = 2000
-_PREVIEWED = 20
+_MOST_ROWS_SEARCHED_FOR_COPIES = 100_000
+"""Finding a picture's copies reads every row's hash, which a preview cannot wait for."""
 _INSTEAD = {
     "rewrite": "A rule of `replace`, or `export --prefix`, changes any number of captions.",
     "mark": "`export --where` leaves out any number of rows.",
@@ -32,22 +35,6 @@ class Rewrite(NamedTuple):
 
     apply: Callable[[str], str]
     action: str
-
-
-class Example(NamedTuple):
-    key: str
-    before: str
-    after: str
-
-
-@dataclass
-class Preview:
-    """What a rewrite would do. It is `partial` if it stopped before the last row."""
-
-    looked_at: int = 0
-    changed: int = 0
-    examples: list[Example] = field(default_factory=list)
-    partial: bool = False
 
 
 def checked_phrase(phrase: str) -> str:
@@ -62,15 +49,12 @@ def replacing(old: str, new: str, *, regex: bool = False) -> Rewrite:
     if not checked_phrase(old):
         raise UsageError("Give the words to find.")
     checked_phrase(new)
-    if not regex:
+    if regex:
+        apply = by_expression(old, new)
+    else:
         old, new = checked_phrase(old), checked_phrase(new)
-    try:
-        pattern = re.compile(old) if regex else phrase_pattern(old)
-        pattern.sub(new if regex else "", "")
-    except (re.error, IndexError, OverflowError, RecursionError) as error:
-        raise UsageError(f"That is not a usable regular expression: {error}.") from None
-    action = f"Replaced '{old}' with '{new}' in" if new else f"Removed '{old}' from"
-    return Rewrite(lambda text: substituted(pattern, new, text, groups=regex), action)
+        apply = partial(substituted, phrase_pattern(old), new)
+    return Rewrite(apply, f"Replaced '{old}' with '{new}' in" if new else f"Removed '{old}' from")
 
 
 def tagging(tags: str, *, remove: bool = False, first: bool = False) -> Rewrite:
@@ -88,32 +72,34 @@ def tagging(tags: str, *, remove: bool = False, first: bool = False) -> Rewrite:
 
 
 def preview(now: Current, rows: Iterable[Entry], how: Rewrite, most: int | None = None) -> Preview:
-    _refuse_json(now)
-    found = Preview()
-    for entry in rows:
-        if found.looked_at == most:
-            found.partial = True
-            break
-        found.looked_at += 1
-        if changes := _changes(entry, how):
-            found.changed += 1
-            at, text = next(iter(changes.items()))
-            if len(found.examples) < _PREVIEWED:
-                before = laid_over(entry.edit, entry.model_captions)[at]
-                found.examples.append(Example(entry.record.key, before, text))
+    """What `rewrite` would do."""
+    refuse_json(now)
+    keys, edits = dict[str, list[str]](), dict[str, str | None]()
+
+    def outcome(entry: Entry) -> dict[int, str]:
+        edit = entry.edit
+        if texts := _changes(entry, how):
+            content = content_hash(entry.record.pictures)
+            keys.setdefault(content, []).append(entry.record.key)
+            _refuse_too_many(len(keys), "rewrite")
+            edit = edits.setdefault(content, with_captions(entry, texts))
+        return laid_over(edit, entry.model_captions)
+
+    found = previewed(rows, outcome, most)
+    found.note = "" if found.partial else _note_on_copies(now, keys)
     return found
 
 
 def rewrite(now: Current, rows: Iterable[Entry], how: Rewrite) -> Done:
     """The new texts are stored as edits. Exact copies of a picture share theirs."""
-    _refuse_json(now)
-    batch, counts, edited = EditBatch(captions={}), dict[str, int](), list[Entry]()
+    refuse_json(now)
+    batch, keys, edited = EditBatch(captions={}), dict[str, list[str]](), list[Entry]()
     changing = ((entry, texts) for entry in rows if (texts := _changes(entry, how)))
     for entry, texts in changing:
         content = content_hash(entry.record.pictures)
-        counts[content] = counts.get(content, 0) + 1
-        _refuse_too_many(len(counts), "rewrite")
-        if counts[content] > 1:
+        keys.setdefault(content, []).append(entry.record.key)
+        _refuse_too_many(len(keys), "rewrite")
+        if len(keys[content]) > 1:
             continue
         edit = with_captions(entry, texts)
         assert edit is not None
@@ -130,39 +116,48 @@ def rewrite(now: Current, rows: Iterable[Entry], how: Rewrite) -> Done:
         is_local = not any(picture.url for picture in entry.record.pictures)
         if entry.edit is None and is_local and len(edited) < _MOST_LIKENESSES:
             edited.append(entry)
-    done = _save_captions(now, batch, counts, how.action)
+    done = _save_captions(now, batch, keys, how.action)
     done.newly_edited = edited
     return done
 
 
 def withdraw(now: Current, rows: Iterable[Entry]) -> Done:
-    counts: dict[str, int] = {}
+    keys: dict[str, list[str]] = {}
     for entry in rows:
         if entry.edit is not None or BY_HAND in entry.record.flags:
-            content = content_hash(entry.record.pictures)
-            counts[content] = counts.get(content, 0) + 1
-    batch = EditBatch(captions=dict.fromkeys(counts))
-    return _save_captions(now, batch, counts, "Withdrew the edits of")
+            keys.setdefault(content_hash(entry.record.pictures), []).append(entry.record.key)
+    batch = EditBatch(captions=dict.fromkeys(keys))
+    return _save_captions(now, batch, keys, "Withdrew the edits of")
 
 
-def _save_captions(now: Current, batch: EditBatch, counts: dict[str, int], action: str) -> Done:
-    """A row that somebody has edited since it was read stays as they left it."""
+def _save_captions(now: Current, batch: EditBatch, keys: dict[str, list[str]], action: str) -> Done:
+    """`keys` has each picture's chosen rows. One that somebody has edited since stays as it is."""
     done = Done()
 
     def build(latest: EditState) -> EditBatch | None:
         for content in list(batch.captions):
             if latest.times.get(content) != now.edits.times.get(content):
-                done.kept += counts.pop(content)
+                done.kept += len(keys.pop(content))
                 del batch.captions[content]
                 batch.seen.pop(content, None)
-        batch.derived = [content for content in batch.derived if content in counts]
-        done.rows = sum(counts.values())
+        batch.derived = [content for content in batch.derived if content in keys]
+        done.rows = sum(map(len, keys.values()))
         done.action = batch.action = f"{action} {counted(done.rows, 'row')}"
-        return batch if counts else None
+        return batch if keys else None
 
     done.number = now.follower.commit(build)
-    done.needs_reconciling = bool(done.number)
+    done.needs_reconciling, done.note = bool(done.number), _note_on_copies(now, keys)
     return done
+
+
+def _note_on_copies(now: Current, keys: dict[str, list[str]]) -> str:
+    """An edit holds for every copy of its picture, and so reaches rows that were not chosen."""
+    sizes = accumulate(chunk.total for chunk in now.revision.chunks())
+    if any(rows > _MOST_ROWS_SEARCHED_FOR_COPIES for rows in sizes):
+        return ""
+    copies = now.copies.keys_of(keys)
+    others = [key for content, own in keys.items() for key in {*copies[content]}.difference(own)]
+    return f"Exact copies share a caption, so it holds for {_named(others)} too." if others else ""
 
 
 def leave_out(now: Current, rows: Iterable[Entry], *, put_back: bool = False) -> Done:
@@ -220,7 +215,7 @@ def _refuse_too_many(count: int, kind: str) -> None:
         )
 
 
-def _refuse_json(now: Current) -> None:
+def refuse_json(now: Current) -> None:
     if now.revision.recipe.caption_stage.schema != TEXT:
         raise UsageError(
             f"{now.revision.name}'s captions are JSON, which a change of text could break. "

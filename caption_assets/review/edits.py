@@ -159,6 +159,8 @@ def save_edit(
         batch.dismissed[content], batch.action = dismissed, f"Set aside the sidecar of {key}"
         if text is None and entry.edit is None:
             del batch.captions[content]
+        elif text is None:
+            batch.action += ", and withdrew its edit"
 
     def build(latest: EditState) -> EditBatch | None:
         return batch if latest.times.get(content) == now.edits.times.get(content) else None

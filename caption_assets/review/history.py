@@ -26,15 +26,16 @@ class Done:
     rows: int = 0
     kept: int = 0
     """Rows that it did not touch, because they have a later change."""
+    note: str = ""
+    """A further sentence for its message."""
     needs_reconciling: bool = False
     newly_edited: list[Entry] = field(default_factory=list)
 
     @property
     def message(self) -> str:
         said = f"{self.action}." if self.number else "There was nothing to change."
-        if not self.kept:
-            return said
-        return f"{said} Kept the later change of {counted(self.kept, 'row')}."
+        kept = self.kept and f"Kept the later change of {counted(self.kept, 'row')}."
+        return " ".join(one for one in (said, kept, self.note) if one)
 
 
 class Change(NamedTuple):

@@ -1,15 +1,18 @@
 """Making and withdrawing the rules of `replace`, each as a change that the history has."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-
 from caption_assets.errors import UsageError
-from caption_assets.review.bulk import checked_phrase
+from caption_assets.review.bulk import checked_phrase, refuse_json
 from caption_assets.review.current import Current
-from caption_assets.review.history import Done
+from caption_assets.review.history import Done, counted
+from caption_assets.review.previews import Preview, previewed
 from caption_assets.steps.column_types import TEXT
-from caption_assets.store.edits import EditBatch, PartialEdit
-from caption_assets.store.replacements import load_replacements, save_replacement
+from caption_assets.store.edits import EditBatch, laid_over
+from caption_assets.store.replacements import (
+    Replacements,
+    load_replacements,
+    phrase_pattern,
+    save_replacement,
+)
 from caption_assets.store.table import Entry
 
 
@@ -37,8 +40,23 @@ def set_rule(now: Current, old: str, new: str | None) -> Done:
     return Done(number, action)
 
 
-def under_rules(rows: Iterable[Entry]) -> Iterator[Entry]:
-    """For a rule's preview: the rows as the model captioned them, less those wholly edited."""
-    for entry in rows:
-        if entry.edit is None or isinstance(entry.edit, PartialEdit):
-            yield replace(entry, edit=None)
+def preview_rule(now: Current, old: str, new: str, most: int | None = None) -> Preview:
+    """What `set_rule` would do. A rule that the phrase has already gives its place to this one."""
+    refuse_json(now)
+    if not (old := checked_phrase(old)):
+        raise UsageError("Give the words to find.")
+    in_force = load_replacements(now.revision.dataset.storage)
+    same = next((one for one in in_force if one.lower() == old.lower()), old)
+    rules, edited = Replacements(in_force | {same: checked_phrase(new)}), 0
+
+    def outcome(entry: Entry) -> dict[int, str]:
+        nonlocal edited
+        edited += any(map(phrase_pattern(old).search, laid_over(entry.edit, ()).values()))
+        return laid_over(entry.edit, map(rules.apply, entry.stored_captions))
+
+    found = previewed(now.results.entries(), outcome, most)
+    if edited:
+        found.note = (
+            f"A rule changes no edit, so the phrase stays in {counted(edited, 'edited row')}."
+        )
+    return found

@@ -2,27 +2,34 @@
 
 from collections.abc import Callable
 
-import numpy as np
 from msgspec.structs import replace
 
 from caption_assets.errors import UsageError
 from caption_assets.review.current import Current
-from caption_assets.review.history import KINDS, Done, action_of, changes, position_of, timelines
+from caption_assets.review.history import (
+    KINDS,
+    Done,
+    action_of,
+    changes,
+    counted,
+    position_of,
+    timelines,
+)
 from caption_assets.review.redo import next_redo_number
-from caption_assets.review.replaced_records import has_replaced, keep_replaced, replaced_tables
+from caption_assets.review.replaced_records import keep_replaced, replaced_pairs, replaced_tables
 from caption_assets.store.edits import EditBatch, EditState, next_generation
-from caption_assets.store.records import Record, content_hash, from_table
+from caption_assets.store.records import content_hash, content_hashes
 from caption_assets.store.replacements import save_replacement
-from caption_assets.store.table import Entry
+
+_CHANGED_AGAIN = "All that it did has been changed again since. Undo those changes first."
 
 
 def last_change(now: Current) -> int:
     """The newest change that is in force. Undoing again and again goes further back."""
     for change in changes(now.edits):
-        redo = now.edits.batches[change.number].redo
-        if not (
-            change.undoes or change.undone_by or (redo and not has_replaced(now.revision, redo))
-        ):
+        if change.undoes or change.undone_by:
+            continue
+        if not (redo := now.edits.batches[change.number].redo) or any(replaced_pairs(now, redo)):
             return change.number
     raise UsageError("There is no change left to undo.")
 
@@ -49,7 +56,7 @@ def undo(now: Current, number: int, notify: Callable[[str], None]) -> Done:
         return done
     done.number = now.follower.commit(lambda latest: _opposite(latest, number, done))
     if done.number is None:
-        raise UsageError("All that it did has been changed again since. Undo those changes first.")
+        raise UsageError(_CHANGED_AGAIN)
     for old, new in now.follower.state().batches[done.number].rules.items():
         save_replacement(now.revision.dataset.storage, old, new)
     done.needs_reconciling = bool(target.captions)
@@ -89,33 +96,41 @@ def _opposite(edits: EditState, number: int, done: Done) -> EditBatch | None:
 
 def _put_records_back(now: Current, number: int, done: Done, notify: Callable[[str], None]) -> None:
     """The captions that they displace are kept in turn. Edits lie above both, and are untouched."""
-    revision, size = now.revision, now.revision.manifest.chunk_size
-    chunks = {(chunk.shard.id, chunk.number): chunk for chunk in revision.chunks()}
-    redo = 0
-    for table in replaced_tables(revision, now.edits.batches[number].redo):
-        before = {record.row: record for record in from_table(table)}
-        shard_id = table["shard"][0].as_py()
-        places = ((shard_id, at) for at in sorted({row // size for row in before}))
-        for own in now.tables(chunks[place] for place in places if place in chunks):
-            found = own.entries(np.intersect1d(list(before), own.chunk.wanted()))
-            if not (same := [one.record for one in found if _shows(one, before[one.record.row])]):
-                continue
-            if not redo:
-                # A higher number makes reuse prefer these outputs to the ones that they displace.
-                redo = next_redo_number(revision, notify)
-                batch = EditBatch(captions={}, action=done.action, undoes=number, redo=redo)
-                done.number = now.log(batch)
-            keep_replaced(revision, redo, own.chunk, same)
-            earlier = (replace(before[r.row], generation=r.generation, redo=redo) for r in same)
-            revision.results.commit(list(map(next_generation, earlier)))
-            done.rows += len(same)
+    revision, replaced = now.revision, now.edits.batches[number].redo
+    redo, redone_again = 0, _redone_since(now, number)
+    for chunk, pairs in replaced_pairs(now, replaced):
+        # The copy of a picture that is gone comes up a second time.
+        unseen = [pair for pair in pairs if not (redo and pair[0].redo == redo)]
+        same = [pair for pair in unseen if content_hash(pair[0].pictures) not in redone_again]
+        done.kept += len(unseen) - len(same)
+        if not same:
+            continue
+        if not redo:
+            # A higher number makes reuse prefer these outputs to the ones that they displace.
+            redo = next_redo_number(revision, notify)
+            batch = EditBatch(captions={}, action=done.action, undoes=number, redo=redo)
+            done.number = now.log(batch)
+        keep_replaced(revision, redo, chunk, [record for record, _ in same])
+        earlier = (replace(then, generation=one.generation, redo=redo) for one, then in same)
+        revision.results.commit(list(map(next_generation, earlier)))
+        done.rows += len(same)
     if not redo:
         raise UsageError(
-            "The captions from before that redo cannot be put back: their rows or the recipe have "
-            "changed since, or `prune --deleted` has removed them."
+            _CHANGED_AGAIN
+            if done.kept
+            else "The captions from before that redo cannot be put back: their pictures or the "
+            "recipe have changed since, or `prune --deleted` has removed them."
         )
+    if (gone := sum(map(len, replaced_tables(revision, replaced))) - done.rows - done.kept) > 0:
+        done.note = f"Could not reach {counted(gone, 'row')}, now gone or changed."
     done.needs_reconciling = True
 
 
-def _shows(entry: Entry, then: Record) -> bool:
-    return content_hash(entry.record.pictures) == content_hash(then.pictures)
+def _redone_since(now: Current, number: int) -> set[str | None]:
+    """The pictures of the later redos that are in force."""
+    later = (one for one in changes(now.edits) if one.number > number)
+    redos = (
+        now.edits.batches[one.number].redo for one in later if not (one.undoes or one.undone_by)
+    )
+    tables = (table for redo in redos if redo for table in replaced_tables(now.revision, redo))
+    return {content for table in tables for content in content_hashes(table["pictures"])}

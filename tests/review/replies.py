@@ -1,5 +1,9 @@
 """Scripts for the stand-in, and a look at what a dataset ends up with."""
 
+import asyncio
+import threading
+from contextlib import contextmanager
+
 from caption_assets.store.revision import Revision
 from caption_assets.store.table import entries
 
@@ -13,3 +17,19 @@ def refusing(*numbers):
 def captions(revision):
     """By key, in the latest revision."""
     return {entry.record.key: entry.captions for entry in entries(Revision(revision.dataset))}
+
+
+@contextmanager
+def held_back(endpoint):
+    """Within it the endpoint answers nothing, so a run stays live."""
+    may_answer = threading.Event()
+
+    async def slowly(_):
+        while not may_answer.is_set():
+            await asyncio.sleep(0.02)
+
+    endpoint.script = slowly
+    try:
+        yield
+    finally:
+        may_answer.set()

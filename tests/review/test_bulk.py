@@ -5,7 +5,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from caption_assets.review import bulk
+from caption_assets.review import bulk, expressions
 from caption_assets.review.columns import word_counts
 from caption_assets.review.current import Current
 from caption_assets.review.selection import Query
@@ -148,6 +148,72 @@ def test_undo_brings_back_the_captions_from_before_a_redo_for_good(revision, end
     assert endpoint.count == 0
 
 
+def test_undo_of_a_redo_follows_a_renamed_picture_and_counts_a_deleted_one(revision, endpoint):
+    endpoint.script = lambda _: "A second look."
+    cli("redo", "set", *ALL, "--no-run")
+    caption_missing(revision)
+    Path("photos/00002.jpg").rename("photos/renamed.jpg")
+    Path("photos/00003.jpg").unlink()
+    revision = captioned("photos", endpoint, chunk_size=2)
+    assert MODELS[1] in cli("undo", "set", "--row", "renamed.jpg").out
+    assert "Could not reach 1 row" in cli("undo", "set").out
+    assert captions(revision) == {"00001.jpg": [MODELS[0]], "renamed.jpg": [MODELS[1]]}
+    cli("undo", "set", 2)
+    assert texts(revision) == ["A second look."] * 2
+
+
+def test_a_caption_written_for_another_name_is_not_put_back_and_blocks_no_undo(endpoint):
+    settings = {"prompts": ["Describe {column:key}."]}
+    revision = captioned(write_folder(Path("photos"), [1, 2]), endpoint, **settings)
+    cli("edit", "set", "00001.jpg", "Mine.")
+    endpoint.script = lambda _: "A second look."
+    cli("redo", "set", "--key", "00002.jpg", "--no-run")
+    caption_missing(revision)
+    Path("photos/00002.jpg").rename("photos/renamed.jpg")
+    revision = captioned("photos", endpoint, **settings)
+    assert "cannot be put back" in cli("undo", "set", 2, code=2).text
+    assert "Undid: Edited" in cli("undo", "set").out
+    assert texts(revision) == [MODELS[0], "A second look."]
+
+
+def test_undo_of_a_redo_keeps_a_later_redo(revision, endpoint):
+    for text, key in (("A second look.", "*"), ("A third look.", "00002.jpg")):
+        endpoint.script = lambda _, text=text: text
+        cli("redo", "set", "--key", key, "--no-run")
+        caption_missing(revision)
+    assert "Kept the later change of 1 row" in cli("undo", "set", 1).out
+    assert texts(revision) == [MODELS[0], "A third look.", MODELS[2]]
+
+
+def test_the_preview_of_a_changed_rule_shows_what_it_then_does(revision):
+    cli("replace", "set", "picture", "photo")
+    cli("edit", "set", "00003.jpg", "My picture.")
+    shown = cli("replace", "set", "PICTURE", "print", "--dry-run").out
+    assert "- A photo of number 1.\n  + A print of number 1." in shown
+    assert "2 of 3 rows" in shown
+    assert "stays in 1 edited row" in shown
+    cli("replace", "set", "PICTURE", "print")
+    assert texts(revision) == ["A print of number 1.", "A print of number 2.", "My picture."]
+
+
+def test_exact_copies_are_named_and_previewed_with_the_caption_that_they_share(endpoint):
+    photos = write_folder(Path("photos"), [1])
+    (photos / "twin.jpg").write_bytes(painted(1))
+    endpoint.script = lambda request: "A twin." if "twin" in request.prompt else "A cat."
+    revision = captioned(photos, endpoint, prompts=["Describe {column:key}."])
+    assert "- A twin.\n  + A cat. hat" in cli("tag", "set", "hat", *ALL, "--dry-run").out
+    for flags in (["--dry-run"], []):
+        assert "for twin.jpg too" in cli("tag", "set", "hat", "--key", "0*", *flags).out
+    assert texts(revision) == ["A cat. hat"] * 2
+    assert "for twin.jpg too" in cli("edit", "set", "--withdraw", "--key", "0*").out
+
+
+def test_a_regular_expression_that_would_never_finish_is_given_up(revision, monkeypatch):
+    monkeypatch.setattr(expressions, "SECONDS_FOR_A_CAPTION", 0.05)
+    cli("edit", "set", "00001.jpg", "a heron " * 20)
+    assert "too long" in cli("replace", "set", r"^(.|\w)+\d$", "", "--regex", *ALL, code=2).text
+
+
 def test_mistakes_change_nothing(revision, monkeypatch):
     monkeypatch.setattr(bulk, "MOST_ROWS", 2)
     for words, said in [
@@ -163,4 +229,5 @@ def test_mistakes_change_nothing(revision, monkeypatch):
         (("undo", "set", 9), "no change 9"),
     ]:
         assert said in cli(*words, code=2).text
+    assert "Nobody has changed" in cli("undo", "set", "--list").text
     assert not revision.dataset.storage.files("edits")

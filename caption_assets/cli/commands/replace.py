@@ -16,6 +16,7 @@ from caption_assets.cli.row_flags import (
     MatchFlag,
     RowFlags,
     rewrite_rows,
+    show_preview,
 )
 from caption_assets.errors import UsageError
 
@@ -44,8 +45,7 @@ def replace(
     """Replace a phrase in the model's captions, now and later, or as edits of chosen rows."""
     from caption_assets.review.bulk import replacing
     from caption_assets.review.current import Current
-    from caption_assets.review.rules import set_rule, under_rules
-    from caption_assets.review.selection import Query
+    from caption_assets.review.rules import preview_rule, set_rule
     from caption_assets.store.replacements import load_replacements
 
     now, rows = Current(open_revision(name, store)), RowFlags(key, match, flag, filters)
@@ -66,7 +66,7 @@ def replace(
     elif regex:
         raise UsageError(f"A rule takes whole words, so --regex needs rows. {CHOOSE}")
     elif dry_run:
-        rewrite_rows(now, under_rules(Query().entries(now)), replacing(old, new), dry_run=True)
+        show_preview(preview_rule(now, old, new))
     else:
         _add(now, old, new)
 

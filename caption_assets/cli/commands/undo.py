@@ -34,12 +34,16 @@ def undo(
     if number is not None and (listing or row):
         raise UsageError("Give a change's number to undo it, or else --list or --row.")
     if row is not None:
-        for event in reversed(row_history(now.revision, now.edits, find_row(now, row))):
+        if not (events := row_history(now.revision, now.edits, find_row(now, row))):
+            notify(f"Nobody has changed {one_line(row)}.")
+        for event in reversed(events):
             say(_line(event.number, event.time, event.action))
             if event.text:
                 say(f"        {event.text}")
     elif listing:
-        for change in reversed(changes(now.edits)):
+        if not (made := changes(now.edits)):
+            notify(f"Nobody has changed anything in {now.revision.name}.")
+        for change in reversed(made):
             undone = f" (undone by {change.undone_by})" if change.undone_by else ""
             say(_line(change.number, change.time, change.action) + undone)
     else:

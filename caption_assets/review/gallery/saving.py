@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from itertools import chain, islice
 from typing import Literal
 
 import msgspec
@@ -18,8 +19,9 @@ from caption_assets.review.gallery.rows import RowName
 from caption_assets.review.gallery.search import Filters, Place
 from caption_assets.review.history import Done
 from caption_assets.review.likenesses import keep_likenesses
+from caption_assets.review.previews import Preview
 from caption_assets.review.redo import mark_for_redo
-from caption_assets.review.rules import set_rule, under_rules
+from caption_assets.review.rules import preview_rule, set_rule
 from caption_assets.review.undo import last_change, last_undo, undo
 from caption_assets.store.edits import BY_HAND, laid_over
 from caption_assets.store.revision import Revision
@@ -55,10 +57,12 @@ class Action(msgspec.Struct):
     new: str = ""
     regex: bool = False
     first: bool = False
+    previewed: str = ""
+    """The fingerprint of the preview that the person saw, if they waited for one."""
 
     def rewrite(self) -> bulk.Rewrite:
-        if self.kind in ("replace", "rule"):
-            return bulk.replacing(self.text, self.new, regex=self.regex and self.kind != "rule")
+        if self.kind == "replace":
+            return bulk.replacing(self.text, self.new, regex=self.regex)
         return bulk.tagging(self.text, remove=self.kind == "remove_tag", first=self.first)
 
 
@@ -98,12 +102,12 @@ class Saver:
 
     def preview(
         self, catalogue: Catalogue, filters: Filters, place: Place, action: Action
-    ) -> bulk.Preview:
-        now, how = catalogue.now(), action.rewrite()
+    ) -> Preview:
+        now = catalogue.now()
         if action.kind == "rule":
-            return bulk.preview(now, under_rules(now.results.entries()), how, _PREVIEW_ROWS)
+            return preview_rule(now, action.text, action.new, _PREVIEW_ROWS)
         rows = _chosen(catalogue, now, filters, place, action)
-        return bulk.preview(now, rows, how, _PREVIEW_ROWS)
+        return bulk.preview(now, rows, action.rewrite(), _PREVIEW_ROWS)
 
     def act(self, catalogue: Catalogue, filters: Filters, place: Place, action: Action) -> Done:
         with self._lock:
@@ -120,7 +124,7 @@ class Saver:
             elif kind == "redo":
                 done = self._redo(catalogue, now, rows)
             else:
-                done = bulk.rewrite(now, rows, action.rewrite())
+                done = _rewrite(now, rows, action)
         return self._settled(catalogue.revision, done)
 
     def undo(self, catalogue: Catalogue, number: int | None, *, again: bool) -> Done:
@@ -160,6 +164,15 @@ class Saver:
             self._sweep.cancel()
         self._sweep = self._background.submit(sweep)
         return self._sweep
+
+
+def _rewrite(now: Current, rows: Iterable[Entry], action: Action) -> Done:
+    """A run, a command or another tab may have changed these captions since their preview."""
+    how, rest = action.rewrite(), iter(rows)
+    first = list(islice(rest, _PREVIEW_ROWS))
+    if action.previewed and action.previewed != bulk.preview(now, first, how).fingerprint:
+        raise Stale("The captions have changed since the preview, so nothing was applied.")
+    return bulk.rewrite(now, chain(first, rest), how)
 
 
 def _chosen(

@@ -1,8 +1,6 @@
 """In Chromium: finishing a dataset, from its worst caption to the files that a trainer reads."""
 
-import asyncio
 import signal
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +12,7 @@ from caption_assets.steps.text import clip_tokens
 from tests.judges.helpers import CAPTION, CHECKED, MATCH, dragon_on_even, judging
 from tests.review.browser.steps import card, keys_shown, press, save, told, visit, write
 from tests.review.galleries import aside, gallery
-from tests.review.replies import captions
+from tests.review.replies import captions, held_back
 from tests.skipping import helpers as pictures
 from tests.support.cli import cli, finish, start
 from tests.support.datasets import added, caption_missing, captioned
@@ -185,21 +183,12 @@ def test_reviewing_goes_on_across_pages_and_passes_over_no_row(endpoint, page):
 
 
 def test_a_run_shows_its_progress_and_rows_are_captioned_again(endpoint, page):
-    may_answer = threading.Event()
-
-    async def slowly(_):
-        while not may_answer.is_set():
-            await asyncio.sleep(0.02)
-
     revision = aside(added, write_folder(Path("photos"), [1, 2]), endpoint)
-    endpoint.script = slowly
     with view() as address, ThreadPoolExecutor(1) as pool:
         assert visit(page, address) == []
-        pool.submit(caption_missing, revision)
-        try:
+        with held_back(endpoint):
+            pool.submit(caption_missing, revision)
             page.get_by_text("Captioning: 0 of 2").wait_for()
-        finally:
-            may_answer.set()
         expect(page.locator("#rows .key")).to_have_count(2)
 
         endpoint.script = lambda _: "A second look."

@@ -1,5 +1,6 @@
 """In Chromium: no word that a person types in the gallery is lost, or put on another picture."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -8,9 +9,9 @@ from playwright.sync_api import expect
 from caption_assets.store.edits import load_edits
 from tests.review.browser.steps import card, drafts, keys_shown, press, save, told, visit, write
 from tests.review.galleries import aside, gallery
-from tests.review.replies import captions, refusing
+from tests.review.replies import captions, held_back, refusing
 from tests.support.cli import cli, exported
-from tests.support.datasets import added, captioned, tally
+from tests.support.datasets import added, caption_missing, captioned, tally
 from tests.support.pictures import number_in, painted, write_folder
 from tests.support.web import PictureHost
 
@@ -42,25 +43,65 @@ def test_a_replaced_picture_refuses_the_save_and_gets_its_own_thumbnail(tmp_path
 def test_two_tabs_keep_their_snapshots_and_never_overwrite_unseen(tmp_path, endpoint, page):
     photos = write_folder(tmp_path / "photos", range(3))
     revision = aside(captioned, photos, endpoint)
-    with gallery(revision) as client:
+    with gallery(revision) as client, ThreadPoolExecutor(1) as pool:
         other = page.context.new_page()
         for tab in (page, other):
             tab.goto(client.address)
             keys_shown(tab)
-        aside(added, photos, endpoint, prompts=["Look again."])
-        assert client.rows() == []
-        save(page, "00000.jpg", "A heron.")
-        save(page, "00001.jpg", "An egret.")
+        write(other, "00000.jpg", "A stork.")
+        with held_back(endpoint):
+            run = pool.submit(caption_missing, aside(added, photos, endpoint, prompts=["Again."]))
+            page.wait_for_selector("#run")
+            assert client.rows() == []
+            save(page, "00000.jpg", "A heron.")
+            save(page, "00001.jpg", "An egret.")
+        run.result()
         page.wait_for_selector("#superseded")
 
-        write(other, "00000.jpg", "A stork.")
         other.keyboard.press("Enter")
         assert "A heron." in other.inner_text("[role=alert]:visible")
         assert drafts(other) == ["A stork."]
         assert captions(revision)["00000.jpg"] == ["A heron."]
         other.keyboard.press("Enter")
         other.wait_for_selector(".editor", state="detached")
-    assert captions(revision) == {"00000.jpg": ["A stork."], "00001.jpg": ["An egret."]}
+    written = [["A stork."], ["An egret."], ["A picture of number 2."]]
+    assert [row["captions"] for row in exported("set")] == written
+
+
+def test_two_tabs_each_keep_their_draft_of_one_caption(tmp_path, endpoint, page):
+    with gallery(aside(captioned, write_folder(tmp_path / "photos", [1]), endpoint)) as client:
+        visit(page, client.address)
+        write(page, "00001.jpg", "A heron.")
+        other = page.context.new_page()
+        visit(other, client.address)
+        assert drafts(other) == ["A heron."]
+        write(other, "00001.jpg", "A stork.")
+        page.wait_for_function("() => localStorage.length === 2")
+        for tab, own, rival in ((page, "A heron.", "A stork."), (other, "A stork.", "A heron.")):
+            visit(tab, client.address)
+            assert (drafts(tab), tab.text_content("#drafts .text")) == ([own], rival)
+        page.close()
+        other.get_by_text("1 unsaved draft").click()
+        other.get_by_role("button", name="Add to the editor").click()
+        expect(other.locator("textarea")).to_have_value("A stork.\nA heron.")
+        press(other, "00001.jpg", "e", "Enter")
+        other.wait_for_selector(".editor", state="detached")
+        assert other.evaluate("localStorage.length") == 0
+
+
+def test_a_replacement_is_applied_only_as_it_was_previewed(tmp_path, endpoint, page):
+    revision = aside(captioned, write_folder(tmp_path / "photos", [1, 2]), endpoint)
+    with gallery(revision) as client:
+        visit(page, client.address)
+        page.keyboard.type("fnumber 1")
+        page.get_by_label("Replace with").fill("a stork")
+        page.get_by_text("This changes 1 of 2 rows.").wait_for()
+        cli("edit", "set", "00002.jpg", "My number 1 heron.")
+        page.keyboard.press("Enter")
+        page.get_by_text("nothing was applied. This changes 2 of 2 rows.").wait_for()
+        assert captions(revision)["00002.jpg"] == ["My number 1 heron."]
+        page.keyboard.press("Enter")
+        told(page, "in 2 rows")
 
 
 def test_a_draft_survives_whatever_the_page_does(tmp_path, endpoint, page):
@@ -131,8 +172,12 @@ def test_a_slip_of_the_hand_loses_no_words(tmp_path, endpoint, page):
         card(page, "00002.jpg").focus()
         page.keyboard.type("away\n")
         assert page.text_content("#question").startswith("Withdraw your edits of 2 rows?")
+        card(page, "00002.jpg").focus()
+        page.keyboard.type("a cat ")
+        assert page.text_content("#question").startswith("Ask the model again about 1 row?")
         save(page, "00002.jpg", "A crane.")
     assert captions(revision)["00001.jpg"] == ["An egret."]
+    assert tally(revision).missing == 0
 
 
 def test_each_of_three_captions_is_edited_and_withdrawn_alone(tmp_path, endpoint, page):

@@ -15,10 +15,10 @@ function target() {
   tell("Go to a row with the arrow keys, or select some.");
 }
 
-export async function act(kind, rows = target(), more = {}) {
+export async function act(kind, rows = target()) {
   if (!rows) return;
   if (rows.all) tell("Working…");
-  await change("actions", { kind, ...rows, ...more }).then(tellDone, complain);
+  await change("actions", { kind, ...rows }).then(tellDone, complain);
 }
 
 /** With `careful`, the focus starts on Cancel, so that further typing cannot agree. */
@@ -56,5 +56,5 @@ export async function redo() {
   const rows = target();
   const which = isMany() ? selection.described() : sheet.focused()?.key;
   const question = `Ask the model again about ${which}? The old captions can be put back.`;
-  if (rows && (await confirmed(question))) act("redo", rows);
+  if (rows && (await confirmed(question, { careful: isMany() }))) act("redo", rows);
 }

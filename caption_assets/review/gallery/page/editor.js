@@ -10,16 +10,15 @@ import { complain, tell } from "./toast.js";
 const textAt = (row, position) => row.shown.find((one) => one.position === position)?.text ?? null;
 
 /** One stray key must not cost a person's words, so they can be had back. `restored` redraws. */
-export function discardDraft(row, position, restored) {
-  const draft = draftOf(row, position);
-  dropDraft(row, position);
+export function discardDraft(draft, restored) {
+  dropDraft(draft);
   if (!draft?.text.trim()) return;
   const restore = button("Restore", "quiet", () => {
-    addToDraft(row, position, draft.replaces, draft.text);
-    tell(`Restored the draft for ${row.key}.`);
+    addToDraft(draft, draft.position, draft.replaces, draft.text);
+    tell(`Restored the draft for ${draft.key}.`);
     restored();
   });
-  tell(`Discarded the draft for ${row.key}.`, restore);
+  tell(`Discarded the draft for ${draft.key}.`, restore);
 }
 
 /** `caption` is one of `row.shown`. `view` has `onSaved(row, done)` and `onClosed(row, editor)`. */
@@ -40,12 +39,12 @@ export function editor(row, caption, view) {
 
   const keep = () =>
     area.value === (replaces ?? "")
-      ? dropDraft(row, position)
+      ? dropDraft(draftOf(row, position))
       : keepDraft(row, position, replaces, area.value);
 
   function close() {
     if (area.readOnly) return; // A save is on its way, and may yet be refused.
-    discardDraft(row, position, () => view.onClosed(row));
+    discardDraft(draftOf(row, position), () => view.onClosed(row));
     view.onClosed(row, made);
   }
 
@@ -70,7 +69,7 @@ export function editor(row, caption, view) {
       view.onSaved(row, await putCorrection(row, { position, replaces, text }));
       // Words that were not sent stay: those typed before a withdrawal, or while the save waited.
       const left = draftOf(row, position);
-      if (left?.text === text) dropDraft(row, position);
+      if (left?.text === text) dropDraft(left);
       else if (left) keepDraft(row, position, textAt(row, position), left.text);
       view.onClosed(row, made);
     } catch (error) {

@@ -2,7 +2,7 @@
 
 import { captionsOf } from "./cards.js";
 import { block, button, byId, counted, element, fill, line } from "./dom.js";
-import { allDrafts, draftOf } from "./drafts.js";
+import { addToDraft, allDrafts, draftOf, dropDraft, isRival } from "./drafts.js";
 import { discardDraft } from "./editor.js";
 import { choose, filters, narrow, offer } from "./filters.js";
 import * as sheet from "./sheet.js";
@@ -74,10 +74,14 @@ function showStrayDrafts() {
   const stray = allDrafts().filter((draft) => !inEditors.includes(draft));
   const item = (draft) => {
     const discard = button("Discard", "quiet", () => {
-      discardDraft(draft, draft.position, showStrayDrafts);
+      discardDraft(draft, showStrayDrafts);
       showStrayDrafts();
     });
-    const find = button("Find", "quiet", () => {
+    const find = button(isRival(draft) ? "Add to the editor" : "Find", "quiet", () => {
+      if (isRival(draft)) {
+        addToDraft(draft, draft.position, draft.replaces, draft.text);
+        dropDraft(draft);
+      }
       choose(new URLSearchParams());
       narrow({ q: draft.key });
     });

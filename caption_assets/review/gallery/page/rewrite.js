@@ -1,11 +1,11 @@
 // The dialog that replaces words, or adds or removes a tag, in many captions. It previews first.
 
-import { act } from "./actions.js";
-import { post } from "./api.js";
+import { change, post } from "./api.js";
 import { block, byId, counted, debounced, element, fill, isComposing, line } from "./dom.js";
 import * as selection from "./selection.js";
 import * as sheet from "./sheet.js";
 import { state } from "./state.js";
+import { complain, tellDone } from "./toast.js";
 
 const dialog = byId("rewrite");
 const form = dialog.firstElementChild;
@@ -13,6 +13,8 @@ const { text, how, scope, regex, apply, cancel } = form.elements;
 const summary = byId("rewrite-summary");
 let mode;
 let scopes;
+let previewed; // The fingerprint of the preview in view. Only that very change is then applied.
+let refusal; // Why the last Apply did nothing.
 
 /** `newMode` is `replace` or `tag`. */
 export function open(newMode) {
@@ -40,7 +42,7 @@ function request() {
   const tagging = how.value === "remove" ? "remove_tag" : "add_tag";
   const kind = mode === "tag" ? tagging : scope.value === "rule" ? "rule" : "replace";
   const words = { text: text.value, new: form.elements.new.value, regex: regex.checked };
-  return [kind, scopes[scope.value], { ...words, first: how.value === "first" }];
+  return { kind, ...scopes[scope.value], ...words, first: how.value === "first" };
 }
 
 function example({ key, parts }) {
@@ -48,39 +50,54 @@ function example({ key, parts }) {
   return block("event", line("key", key), line("said", parts.map(part)));
 }
 
+const problem = (text) => text && element("span", { className: "problem" }, text, " ");
+
 const preview = debounced(async (signal) => {
   if (!text.value.trim()) return;
-  const [kind, rows, words] = request();
   try {
-    const { changed, looked_at, partial, examples } = await post(
-      "preview",
-      { kind, ...rows, ...words },
-      signal,
-    );
-    const among = `${partial ? "the first " : ""}${counted(looked_at, "row")}`;
-    summary.textContent = `This changes ${changed.toLocaleString()} of ${among}.`;
-    fill(byId("rewrite-examples"), examples.map(example));
+    const found = await post("preview", request(), signal);
+    const among = `${found.partial ? "the first " : ""}${counted(found.looked_at, "row")}`;
+    const count = `This changes ${found.changed.toLocaleString()} of ${among}.`;
+    fill(summary, problem(refusal), count, found.note && ` ${found.note}`);
+    fill(byId("rewrite-examples"), found.examples.map(example));
+    previewed = found.fingerprint;
   } catch (error) {
-    if (!signal.aborted) fill(summary, element("span", { className: "problem" }, error.message));
+    if (!signal.aborted) fill(summary, problem(error.message));
   }
 }, 200);
 
-function changed() {
+function changed(why = "") {
   const hint = mode === "tag" ? "Put commas between several tags." : "Whole words, in any case.";
+  [previewed, refusal] = ["", why];
   regex.disabled = scope.value === "rule";
   apply.disabled = !text.value.trim();
-  summary.textContent = apply.disabled ? hint : "Looking…";
+  fill(summary, problem(refusal), apply.disabled ? hint : "Looking…");
   fill(byId("rewrite-examples"));
   preview();
 }
 
-form.oninput = changed;
+/** The dialog stays until the change is made, so that a refusal loses nothing that was typed. */
+async function submit() {
+  form.inert = true;
+  summary.textContent = "Working…";
+  try {
+    const done = await change("actions", { ...request(), previewed });
+    dialog.close();
+    tellDone(done);
+  } catch (error) {
+    if (dialog.open) changed(error.message);
+    else complain(error);
+  }
+  form.inert = false;
+  if (dialog.open) text.focus();
+}
+
+form.oninput = () => changed();
 form.onkeydown = (event) => {
   if (event.key === "Enter" && isComposing(event)) event.preventDefault();
 };
 cancel.onclick = () => dialog.close();
 form.onsubmit = (event) => {
   event.preventDefault();
-  dialog.close();
-  act(...request());
+  if (!refusal || previewed) submit(); // After a refusal, the new preview must be seen first.
 };
