@@ -111,7 +111,8 @@ def _put_records_back(now: Current, number: int, done: Done, notify: Callable[[s
             batch = EditBatch(captions={}, action=done.action, undoes=number, redo=redo)
             done.number = now.log(batch)
         keep_replaced(revision, redo, chunk, [record for record, _ in same])
-        earlier = (replace(then, generation=one.generation, redo=redo) for one, then in same)
+        # A reply that is still on its way will take the next generation, so these pass over it.
+        earlier = (replace(then, generation=one.generation + 1, redo=redo) for one, then in same)
         revision.results.commit(list(map(next_generation, earlier)))
         done.rows += len(same)
     if not redo:

@@ -10,6 +10,7 @@ from caption_assets.review.columns import word_counts
 from caption_assets.review.current import Current
 from caption_assets.review.selection import Query
 from caption_assets.review.tags import tags_in, with_tag, without_tag
+from caption_assets.review.undo import undo
 from caption_assets.steps.text import count_words
 from tests.review.replies import captions, refusing
 from tests.support.cli import cli
@@ -174,6 +175,17 @@ def test_a_caption_written_for_another_name_is_not_put_back_and_blocks_no_undo(e
     assert "cannot be put back" in cli("undo", "set", 2, code=2).text
     assert "Undid: Edited" in cli("undo", "set").out
     assert texts(revision) == [MODELS[0], "A second look."]
+
+
+def test_undo_of_a_redo_outlasts_the_reply_that_is_on_its_way(revision, endpoint):
+    def second_look(_):
+        undo(Current(revision), 1, print)
+        return "A second look."
+
+    endpoint.script = second_look
+    cli("redo", "set", "--key", "00002.jpg", "--no-run")
+    caption_missing(revision)
+    assert texts(revision) == MODELS
 
 
 def test_undo_of_a_redo_keeps_a_later_redo(revision, endpoint):
