@@ -50,8 +50,9 @@ class Committer:
     def add(self, task: ChunkWork, record: Record) -> None:
         self._has_records = True
         task.uncommitted.append(record)
-        if record.status == "captioned" and record.outputs and len(task.samples) < _SAMPLES:
-            task.samples.append((record.key, record.outputs[-1].text or ""))
+        is_wanted = record.status == "captioned" and len(task.samples) < _SAMPLES
+        if is_wanted and record.outputs and (text := record.outputs[-1].text):
+            task.samples.append((record.key, text))
         task.done += 1
         task.left -= 1
         self._open.add(task)
