@@ -20,6 +20,7 @@ _MAY_PASS = frozenset(
 _FLAG_MEANINGS = {
     "review_edit": "the picture changed after a person edited its caption. Saving the edit again "
     "clears the flag.",
+    "check_failed": "the row's caption could not be checked, so it is kept with no score.",
     "redo_failed": "the row could not be captioned again, so it keeps the caption that it had.",
 }
 _FAILURES_SHOWN = 3

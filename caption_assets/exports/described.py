@@ -39,6 +39,7 @@ def nested(item: Item) -> dict[str, Any]:
             | {"model": without_folders(output.model)}
             | {"endpoint": "remote" if "://" in output.endpoint else output.endpoint}
             for output in record.outputs
+            if not output.is_draft
         ],
     }
 

@@ -8,6 +8,7 @@ from caption_assets.intake.reading import open_rows
 from caption_assets.maintenance.estimate import NoEstimate, cost_a_row
 from caption_assets.sources.base import Shard
 from caption_assets.sources.folders import KIND as LOOSE
+from caption_assets.steps.plan import Recipe
 from caption_assets.store.accounting import account
 from caption_assets.store.revision import Revision
 from caption_assets.store.tally import add_up
@@ -24,7 +25,7 @@ class Difference:
     recipe_changed: bool
     missing: int
     most_calls: int
-    """Before reuse, and without retries of rejected replies."""
+    """Before reuse. It leaves out retries of rejected replies, and a verify stage's questions."""
     cost: float | None
     """An estimate in US dollars, before reuse and with retries."""
     cost_unknown_because: str | None
@@ -44,9 +45,20 @@ def compare(before: Revision, after: Revision) -> Difference:
         removed={path: rows for path, rows in gone.items() if path not in new},
         recipe_changed=before.manifest.recipe_id != after.manifest.recipe_id,
         missing=missing,
-        most_calls=missing * sum(len(stage.settings.prompts) for stage in after.recipe.chat_stages),
+        most_calls=missing * _most_calls_a_row(after.recipe),
         cost=cost,
         cost_unknown_because=cause,
+    )
+
+
+def _most_calls_a_row(recipe: Recipe) -> int:
+    rounds = {
+        s.revises: s.settings.attempts for s in recipe.stages if s.settings.on_fail == "retry"
+    }
+    return sum(
+        stage.output_count * stage.settings.best_of * rounds.get(stage, 1)
+        for stage in recipe.chat_stages
+        if not stage.is_judge
     )
 
 

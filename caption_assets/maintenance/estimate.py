@@ -7,7 +7,7 @@ from caption_assets.engines.prices import stage_prices
 from caption_assets.engines.usage import Usage
 from caption_assets.steps.base import Stage
 from caption_assets.store import tries
-from caption_assets.store.records import Output, Record
+from caption_assets.store.records import DRAFT, Output, Record
 from caption_assets.store.results import Results
 from caption_assets.store.revision import Revision
 
@@ -48,20 +48,25 @@ def _sample(revision: Revision, stage: Stage) -> list[Sequence[Output]]:
     recipe's stand in only if they are the same model's."""
     settings, aliases = stage.settings, revision.settings.engine.model_aliases
     names = {settings.model, *(aliases if settings.model in aliases else ())}
+    paid_for = stage.name, stage.name + DRAFT
     for recipe_id, records in _records_by_recipe(revision):
         rows = [
-            [o for o in record.outputs if o.stage == stage.name and o.prompt_tokens]
+            [o for o in record.outputs if o.stage in paid_for and o.prompt_tokens]
             for record in islice(records, _SAMPLE_ROWS)
         ]
         rows = [row for row in rows if row]
         if rows and recipe_id == revision.recipe.id:
             return [*rows]
         if same := [row for row in rows if _is_same_model(row[0], stage, names)]:
-            # The earlier recipe may have had another number of prompts.
-            calls = max(len(settings.prompts), 1)
+            # The earlier recipe may have had another number of prompts or samples.
+            calls = max(stage.output_count, 1) * settings.best_of
             return [(row * calls)[:calls] if settings.prompts else row for row in same]
     command = revision.dataset.command("try")
-    raise NoEstimate(f"this model has not replied yet. For a few replies to go by: {command}")
+    silent = f"the stage '{stage.name}'" if stage.is_judge else "this model"
+    raise NoEstimate(
+        f"{silent} has not replied yet. For a few replies to go by, give the same flags to: "
+        f"{command}"
+    )
 
 
 def _is_same_model(output: Output, stage: Stage, names: set[str | None]) -> bool:

@@ -5,7 +5,7 @@ each time, so a change of settings costs only the samples and scores that are ne
 """
 
 import json
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from caption_assets.digests import digest
 from caption_assets.engines.base import Call
 from caption_assets.engines.verdict import Reply
 from caption_assets.errors import RowError
+from caption_assets.pipeline.records import RowWork
 from caption_assets.steps.base import Stage, StepInput
 from caption_assets.steps.judges.statements import only
 from caption_assets.steps.judges.verify import VerifyStage
@@ -45,24 +46,20 @@ class _BrokenRule(RowError):
 class Chooser:
     """Runs such a stage for one row."""
 
-    def __init__(
-        self, recipe: Recipe, row: StepInput, outputs: list[Output], produce: Produce
-    ) -> None:
+    def __init__(self, recipe: Recipe, row: StepInput, work: RowWork, produce: Produce) -> None:
         self._ranker = recipe.ranker
         self._row = row
-        self._outputs = outputs
+        self._work = work
+        self._outputs = work.outputs
         self._produce = produce
 
-    async def texts(self, stage: Stage, calls: Iterable[Call]) -> list[str | None]:
-        texts = []
-        for call in list(calls):
-            if isinstance(stage, VerifyStage):
-                output = await self._revised(stage, call)
-            else:
-                output = self._promoted(await self._best(stage, call, 0), stage)
-            self._outputs.append(output)
-            texts.append(output.text or None)
-        return texts
+    async def text(self, stage: Stage, call: Call) -> str | None:
+        if isinstance(stage, VerifyStage):
+            output = await self._revised(stage, call)
+        else:
+            output = self._promoted(await self._best(stage, call, 0), stage)
+        self._outputs.append(output)
+        return output.text or None
 
     async def _best(self, stage: Stage, call: Call, attempt: int) -> Output:
         """The best match among one attempt's samples. Those that break a rule are passed over."""
@@ -75,13 +72,21 @@ class Chooser:
                 candidates.setdefault(draft.text or "", draft)
             except _BrokenRule as error:
                 broken.append(error)
+            except RowError as error:
+                if not candidates:
+                    raise
+                self._work.fail_check(error)
+                break
         if not candidates:
             raise broken[0]
         scores = dict.fromkeys(candidates, -1.0)
-        for text in candidates if len(candidates) > 1 else ():
-            assert self._ranker
-            score = await self._draft(self._ranker, self._ranker.call_for(text, stage))
-            scores[text] = float(score.text or -1)
+        try:
+            for text in candidates if len(candidates) > 1 else ():
+                assert self._ranker
+                score = await self._draft(self._ranker, self._ranker.call_for(text, stage))
+                scores[text] = float(score.text or -1)
+        except RowError as error:
+            self._work.fail_check(error)
         return candidates[max(scores, key=scores.__getitem__)]
 
     async def _revised(self, stage: VerifyStage, call: Call) -> Output:
@@ -137,9 +142,13 @@ class Chooser:
             flags = [RETRIED]
             try:
                 caption = await self._best(writer, list(writer.calls(self._row))[position], attempt)
+                question = stage.call_for(caption.text or "", writer, position)
+                check = await self._draft(stage, question)
             except _BrokenRule:
                 continue
-            check = await self._draft(stage, stage.call_for(caption.text or "", writer, position))
+            except RowError as error:
+                self._work.fail_check(error)
+                break
             if None not in (new := _Checked(caption, check)).scores:
                 best = max(best, new, key=worst)
         passes = None not in best.scores and worst(best) >= stage.threshold

@@ -24,6 +24,8 @@ NEXT_STAGE = "next_stage"
 """The reason on a row whose earlier stages are done and whose later ones are not."""
 REDO_FAILED = "redo_failed"
 """The flag of a row that kept its caption, because a `redo` could not get it another."""
+CHECK_FAILED = "check_failed"
+"""The flag of a row that kept its caption, though a judge or a further sample failed."""
 MAX_METADATA_BYTES = 16 << 20
 """For a row's other columns, as JSON."""
 
@@ -45,6 +47,7 @@ class RowWork:
     """A model was called for it."""
     may_be_new: bool = True
     """Nothing has yet shown that the dataset has had its pictures before."""
+    failed_check: RowError | None = None
 
     def take_metadata(self) -> None:
         """Any login in a URL is taken out of the row's columns, for the steps too."""
@@ -60,9 +63,28 @@ class RowWork:
         """Keeps the outputs that the row has so far, at no cost in attempts."""
         return self.record("retryable", RowError(NEXT_STAGE))
 
+    def fail_check(self, error: RowError) -> None:
+        """The row goes on with the caption that it has, unless a later run may do better."""
+        if not self._is_final(error) or error.reason in NOT_WANTED:
+            raise error
+        self.failed_check = self.failed_check or error
+
+    def captioned(self) -> Record:
+        record = self.record("captioned")
+        if self.failed_check is None:
+            return record
+        flags = tuple(sorted({*record.flags, CHECK_FAILED}))
+        return replace(record, detail=_storable(str(self.failed_check)), flags=flags)
+
+    def _attempts_after(self, error: RowError) -> int:
+        return (self.prior.attempts if self.prior else 0) + error.costs_attempt
+
+    def _is_final(self, error: RowError) -> bool:
+        is_last = error.costs_attempt and self._attempts_after(error) >= MOST_ATTEMPTS
+        return error.permanent or is_last
+
     def failed(self, error: RowError) -> Record:
-        attempts = (self.prior.attempts if self.prior else 0) + error.costs_attempt
-        final = error.permanent or (error.costs_attempt and attempts >= MOST_ATTEMPTS)
+        attempts, final = self._attempts_after(error), self._is_final(error)
         record = replace(self.record("failed" if final else "retryable", error), attempts=attempts)
         if final and error.reason not in NOT_WANTED and (kept := as_captioned(record)):
             detail = f"{record.reason}: {record.detail}"

@@ -22,7 +22,7 @@ from caption_assets.pipeline.conditions import Condition
 from caption_assets.pipeline.edit_keeper import EditKeeper
 from caption_assets.pipeline.look_ups import LookUps
 from caption_assets.pipeline.options import Options
-from caption_assets.pipeline.records import RowWork
+from caption_assets.pipeline.records import CHECK_FAILED, RowWork
 from caption_assets.pipeline.stage_engines import NotLoaded
 from caption_assets.sources.base import Row
 from caption_assets.steps.base import NULL, Stage, StepInput
@@ -35,6 +35,7 @@ from caption_assets.store.revision import Revision
 
 Ask = Callable[[Question], Awaitable[Answer]]
 
+_NO_ANSWER = Answer(Verdict(flags=(NULL,)), None, "", None, "", 0, 0)
 _digest = lru_cache(maxsize=256)(digest)
 
 
@@ -111,7 +112,7 @@ class RowPipeline:
             return await self._walk(work, ask)
         except MediaChanged:
             work.outputs.clear()
-            work.may_be_new = True
+            work.may_be_new, work.failed_check = True, None
             return await self._walk(work, ask)
 
     async def _last_served(self, work: RowWork) -> tuple[PictureInfo, ...] | None:
@@ -135,18 +136,30 @@ class RowPipeline:
             is_due = not self._conditions or await self._is_due(stage, row)
             # One call after another: the engine is kept full by other rows.
             calls = stage.calls(row) if is_due else ()
-            if stage.revises or stage.settings.best_of > 1:
-                chooser = Chooser(self._recipe, row, work.outputs, partial(self._text, work))
-                row.earlier[stage] = await chooser.texts(stage, calls)
-            else:
-                row.earlier[stage] = [await self._text(work, stage, call, row) for call in calls]
+            row.earlier[stage] = [await self._outcome(work, stage, call, row) for call in calls]
         caption = self._recipe.caption_stage
         if not row.earlier[caption]:
             detail = f"A `when` kept the row from the stage '{caption.name}'."
             return work.record("skipped", RowError("when", detail))
         # The results table takes a record's last stage for its caption.
         work.outputs.sort(key=lambda output: output.stage == caption.name)
-        return work.record("captioned")
+        return work.captioned()
+
+    async def _outcome(self, work: RowWork, stage: Stage, call: Call, row: StepInput) -> str | None:
+        """A judge that fails leaves a null score, so that checking a caption never loses it."""
+        try:
+            if stage.revises or stage.settings.best_of > 1:
+                chooser = Chooser(self._recipe, row, work, partial(self._text, work))
+                return await chooser.text(stage, call)
+            return await self._text(work, stage, call, row)
+        except RowError as error:
+            if not (stage.is_judge and row.earlier.get(self._recipe.caption_stage)):
+                raise
+            work.fail_check(error)
+        # No call has this fingerprint, so a later recipe asks again.
+        null = _output(stage, call, _NO_ANSWER)
+        work.outputs.append(replace(null, fingerprint=digest(call.fingerprint, CHECK_FAILED)))
+        return None
 
     async def _is_due(self, stage: Stage, row: StepInput) -> bool:
         """A stage whose prompt needs one that was passed over is passed over too."""

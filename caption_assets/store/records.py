@@ -44,10 +44,14 @@ class Output(msgspec.Struct, frozen=True, kw_only=True):
     prompt_tokens: int = 0
     completion_tokens: int = 0
 
+    @property
+    def is_draft(self) -> bool:
+        return self.stage.endswith(DRAFT)
+
 
 def flags_of(outputs: Iterable[Output]) -> list[str]:
     """What these outputs add to their row's flags."""
-    return [flag for o in outputs if o.text and not o.stage.endswith(DRAFT) for flag in o.flags]
+    return [flag for o in outputs if o.text and not o.is_draft for flag in o.flags]
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):

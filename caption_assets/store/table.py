@@ -21,7 +21,6 @@ from caption_assets.store.earlier import EarlierCaptions
 from caption_assets.store.edits import BY_HAND, NOT_WANTED, laid_over, load_edits
 from caption_assets.store.records import (
     AWAITS_REDO,
-    DRAFT,
     Output,
     Record,
     content_hash,
@@ -89,7 +88,7 @@ class Entry:
     @property
     def stage_outputs(self) -> Sequence[Output]:
         """Those in force. A row that waits for a new caption does not show its old one."""
-        outputs = [one for one in self.record.outputs if not one.stage.endswith(DRAFT)]
+        outputs = [one for one in self.record.outputs if not one.is_draft]
         if stages := self.replacements.stages:
             apply = self.replacements.apply
             outputs = [

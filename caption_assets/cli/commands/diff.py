@@ -64,10 +64,12 @@ def diff(
         say(f"  skipped: {now} (before: {then})")
     if difference.recipe_changed:
         say("  The recipe has changed. Stages that have not are reused.")
+    verifies = difference.missing and any(stage.is_judge for stage in after.recipe.chat_stages)
+    questions = "one for each sentence that is verified, and " if verifies else ""
     say(
         f"{counted(difference.missing, 'row')} to caption: at most "
-        f"{counted(difference.most_calls, 'model call')}, plus retries of rejected replies. "
-        "Pictures that were captioned before, under any name, cost none."
+        f"{counted(difference.most_calls, 'model call')}, plus {questions}retries of rejected "
+        "replies. Pictures that were captioned before, under any name, cost none."
     )
     if difference.cost is None:
         say(f"The cost is unknown: {difference.cost_unknown_because}")

@@ -71,8 +71,6 @@ def _variants(
 
 
 def _show(trial: "Tryout") -> None:
-    from caption_assets.store.records import DRAFT
-
     say(_heading(trial))
     for position, row in enumerate(trial.sample.rows):
         say(f"\n{one_line(row.key)}", style="bold")
@@ -80,7 +78,7 @@ def _show(trial: "Tryout") -> None:
             record = outcome.records[position]
             mark = f"  [{number}]" if len(trial.outcomes) > 1 else " "
             for output in record.outputs:
-                if output.text is not None and not output.stage.endswith(DRAFT):
+                if output.text is not None and not output.is_draft:
                     field = f"{output.field}: " if len(outcome.stages) > 1 else ""
                     flags = f" ({', '.join(output.flags)})" if output.flags else ""
                     say(f"{mark} {field}{' '.join(printable(output.text).split())}{flags}")
@@ -89,7 +87,8 @@ def _show(trial: "Tryout") -> None:
     for number, outcome in enumerate(trial.outcomes, 1):
         stages = [stage.settings for stage in outcome.stages]
         asked = "; ".join(
-            s.python or f"{s.model}: {one_line(' / '.join(s.prompts), 80)}" for s in stages
+            s.python or f"{s.model}: {one_line(' / '.join(s.prompts), 80) or s.kind}"
+            for s in stages
         )
         say(f"\n[{number}] {asked}", style="bold")
         say(f"    {_estimate(trial, outcome)}")

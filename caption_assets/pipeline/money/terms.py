@@ -45,7 +45,8 @@ def out_of_money(revision: Revision, limits: Limits, allowance: Allowance) -> Bu
             f"raise engine.budget in {_settings_place(revision)}."
         )
     return BudgetSpent(
-        f"Stopped at --max-cost {dollars(limit)}: {state}. Another run captions the missing rows."
+        f"Stopped at --max-cost {dollars(limit)}: {state}. "
+        "Another run with the same settings captions the missing rows."
     )
 
 

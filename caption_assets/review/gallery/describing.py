@@ -103,7 +103,8 @@ class Describer:
         order = {stage.name: at for at, stage in enumerate(recipe.stages)}
         silent = {stage.name for stage in recipe.stages if stage.settings.step_kind != "chat"}
         found = []
-        for one in sorted(entry.record.outputs, key=lambda one: order.get(one.stage, -1)):
+        chosen = (one for one in entry.record.outputs if not one.is_draft)
+        for one in sorted(chosen, key=lambda one: order.get(one.stage, -1)):
             text, prompt = one.text, None if one.stage in silent else one.prompt
             if text and one.stage in self._verifiers:
                 text = "\n".join(map(_verdict, msgspec.json.decode(text)))

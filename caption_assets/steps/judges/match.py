@@ -53,7 +53,8 @@ class MatchStage(JudgeStage):
         if not all(map(importlib.util.find_spec, NEEDS)):
             raise UsageError(
                 "--check, `kind: match` and `best_of` run a scoring model in this process, which "
-                f"needs torch and transformers. Install them with: {install_line('cpu')}"
+                f"needs torch and transformers. Install them with: {install_line('cpu')}\n"
+                "A stage of `kind: verify`, which checks each sentence, needs neither."
             )
 
     @cached_property
