@@ -118,7 +118,7 @@ def test_each_help_has_an_example_that_parses(path):
 
 
 def test_help_starts_with_what_a_newcomer_needs():
-    listed = re.findall(r"^\W ([a-z]+)  ", cli("--help").out, re.MULTILINE)
+    listed = re.findall(r"^\W ([a-z][a-z-]*)  ", cli("--help").out, re.MULTILINE)
     assert listed[:4] == ["try", "run", "add", "status"]
     assert sorted(listed) == sorted(path[0] for path in all_commands() if len(path) == 1)
 
