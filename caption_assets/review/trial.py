@@ -19,12 +19,13 @@ from caption_assets.pipeline.records import NEXT_STAGE
 from caption_assets.pipeline.rows import RowPipeline
 from caption_assets.pipeline.stage_engines import StageEngines, split_into_passes
 from caption_assets.review.sampling import RowSample, sample
+from caption_assets.review.scores import readable_outputs
 from caption_assets.review.scratch import scratch_revision, with_recipe
 from caption_assets.sources.base import Row
 from caption_assets.steps.base import Stage
 from caption_assets.store import tries
 from caption_assets.store.datasets import Dataset
-from caption_assets.store.records import Record
+from caption_assets.store.records import Output, Record
 from caption_assets.store.reuse import ReuseIndex
 from caption_assets.store.revision import Revision
 from caption_assets.store.spending import Spent
@@ -40,6 +41,10 @@ class RecipeOutcome:
     """For the whole sample, had the model been loaded. None if too few rows reached it to say."""
     in_flight: int = 0
     spent: Spent = field(default_factory=Spent)
+
+    def shown(self, position: int) -> list[Output]:
+        outputs = readable_outputs(self.stages, self.records[position])
+        return [output for output in outputs if output.text is not None]
 
 
 @dataclass(frozen=True)

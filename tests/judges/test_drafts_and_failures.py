@@ -97,6 +97,7 @@ def test_drafts_reach_no_export_or_page(photos, endpoint, siglip):
     cli("try", "set", "--to", "try.html")
     page = Path("try.html").read_text()
     assert "/draft" not in page
+    assert page.index('"label">caption<') < page.index('"label">checked<') < page.index("0.90 · ")
     assert (
         sum(f"It is sample {number}." in page for number in range(100, endpoint.count + 100)) == 2
     )

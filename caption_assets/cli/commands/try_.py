@@ -77,11 +77,10 @@ def _show(trial: "Tryout") -> None:
         for number, outcome in enumerate(trial.outcomes, 1):
             record = outcome.records[position]
             mark = f"  [{number}]" if len(trial.outcomes) > 1 else " "
-            for output in record.outputs:
-                if output.text is not None and not output.is_draft:
-                    field = f"{output.field}: " if len(outcome.stages) > 1 else ""
-                    flags = f" ({', '.join(output.flags)})" if output.flags else ""
-                    say(f"{mark} {field}{' '.join(printable(output.text).split())}{flags}")
+            for output in outcome.shown(position):
+                field = f"{output.field}: " if len(outcome.stages) > 1 else ""
+                flags = f" ({', '.join(output.flags)})" if output.flags else ""
+                say(f"{mark} {field}{' '.join(printable(output.text or '').split())}{flags}")
             if record.reason:
                 say(f"{mark} {record.reason}: {one_line(record.detail or '')}", style="red")
     for number, outcome in enumerate(trial.outcomes, 1):

@@ -16,7 +16,12 @@ from caption_assets.review.gallery.rows import RowName, described, outcome
 from caption_assets.review.gallery.search import Filters, Shaping
 from caption_assets.review.gallery.trainer import ExportPreview
 from caption_assets.review.phrases import common_phrases
-from caption_assets.review.scores import caption_flags, caption_judges, doubtful_sentences
+from caption_assets.review.scores import (
+    caption_flags,
+    caption_judges,
+    doubtful_sentences,
+    readable_outputs,
+)
 from caption_assets.review.tags import tags_in
 from caption_assets.sources import folders
 from caption_assets.steps.judges.verify import VerifyStage
@@ -98,18 +103,14 @@ class Describer:
             yield entry, row
 
     def _outputs(self, entry: Entry) -> list[dict[str, Any]]:
-        """In the recipe's order. Only a chat stage's `prompt` is words: others hold a digest."""
-        recipe = self._now.revision.recipe
-        order = {stage.name: at for at, stage in enumerate(recipe.stages)}
-        silent = {stage.name for stage in recipe.stages if stage.settings.step_kind != "chat"}
-        found = []
-        chosen = (one for one in entry.record.outputs if not one.is_draft)
-        for one in sorted(chosen, key=lambda one: order.get(one.stage, -1)):
-            text, prompt = one.text, None if one.stage in silent else one.prompt
-            if text and one.stage in self._verifiers:
-                text = "\n".join(map(_verdict, msgspec.json.decode(text)))
-            found.append({"field": one.field, "model": one.model, "prompt": prompt, "text": text})
-        return found
+        """Only a chat stage's `prompt` is words: others hold a digest."""
+        stages = self._now.revision.recipe.stages
+        silent = {stage.name for stage in stages if stage.settings.step_kind != "chat"}
+        return [
+            {"field": one.field, "model": one.model, "text": one.text}
+            | {"prompt": None if one.stage in silent else one.prompt}
+            for one in readable_outputs(stages, entry.record)
+        ]
 
     def _doubts(self, entry: Entry) -> Iterator[dict[str, Any]]:
         for output in entry.record.outputs if entry.model_captions else ():
@@ -132,11 +133,6 @@ class Describer:
             or edits.has_dismissed(content, whole)
         )
         return {"text": text, "whole": whole, "settled": is_settled}
-
-
-def _verdict(judged: dict[str, Any]) -> str:
-    score = "no score" if judged["score"] is None else f"{judged['score']:.2f}"
-    return f"{score} · {judged['sentence']}"
 
 
 def _hides(column: Column, is_rewritten: bool) -> bool:
