@@ -71,6 +71,8 @@ class Question:
     call: Call
     pictures: Sequence[Prepared]
     """Empty for a text-only stage."""
+    high_detail: bool = False
+    """Asks the server to look at the pictures closely, at a higher cost."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -48,7 +48,7 @@ def request_fields(attempt: Attempt, *, loosen: bool = True) -> dict[str, Any]:
     content: Any = prompt
     if question.pictures:
         text = [{"type": "text", "text": prompt}]
-        pictures = [_picture_part(picture) for picture in question.pictures]
+        pictures = [_picture_part(picture, question.high_detail) for picture in question.pictures]
         if question.pictures[0].seconds is not None:
             # A request that ends in the list of frames has a small model go on with that list.
             text = [{"type": "text", "text": f"\n{prompt}"}]
@@ -142,10 +142,13 @@ def _with_times(frames: Sequence[Prepared], parts: list[dict[str, Any]]) -> list
     return timed
 
 
-def _picture_part(picture: Prepared) -> dict[str, Any]:
+def _picture_part(picture: Prepared, high_detail: bool) -> dict[str, Any]:
     # Base64 needs no escaping, and as Raw it is copied into the body without being scanned.
     url = b'"data:%b;base64,%b"' % (picture.media_type.encode(), pybase64.b64encode(picture.data))
-    return {"type": "image_url", "image_url": {"url": msgspec.Raw(url)}}
+    image: dict[str, Any] = {"url": msgspec.Raw(url)}
+    if high_detail:
+        image["detail"] = "high"
+    return {"type": "image_url", "image_url": image}
 
 
 def _text(value: Any) -> str:

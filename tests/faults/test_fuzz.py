@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from caption_assets.errors import UsageError
+from caption_assets.review.current import Current
 from caption_assets.review.edits import find_row
 from caption_assets.sources import names
 from caption_assets.sources.tables import lines
@@ -137,7 +138,8 @@ def test_a_job_id_finds_its_own_row_and_any_other_text_a_message(endpoint):
     revision = captioned("data", endpoint, chunk_size=2)
     rows = {entry.job_id: entry.record for entry in entries(revision)}
     assert len(rows) == 15
-    assert {job_id: find_row(revision, job_id).record for job_id in rows} == rows
+    now = Current(revision)
+    assert {job_id: find_row(now, job_id).record for job_id in rows} == rows
 
     @settings(with_fixtures, max_examples=60)
     @given(
@@ -158,7 +160,7 @@ def test_a_job_id_finds_its_own_row_and_any_other_text_a_message(endpoint):
     )
     def look_up(text):
         try:
-            found = find_row(revision, text)
+            found = find_row(now, text)
         except UsageError:
             return
         assert found.chunk.place.name == text.strip().partition(":")[0]

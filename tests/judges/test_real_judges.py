@@ -86,6 +86,18 @@ def test_kept_features_give_what_the_processor_would(model, photos, monkeypatch)
         assert chances(one)[token] == pytest.approx(chances(other)[token], abs=0.05)
 
 
+def test_high_detail_adds_tiles_to_that_request_alone(model, photos):
+    cat = picture_part(photos[0])
+    closely = cat | {"image_url": cat["image_url"] | {"detail": "high"}}
+    asked = [
+        job(one, "Is it a cat? Answer yes or no.", max_tokens=1) for one in (cat, closely, cat)
+    ]
+    model.answer(asked, bool)
+    plain, tiled, again = (future.result() for _, future in asked)
+    assert tiled.prompt_tokens > plain.prompt_tokens + 4 * 64
+    assert (again, tiled.text.strip().lower()) == (plain, "yes")
+
+
 def test_a_long_reply_makes_way_for_waiting_requests_and_then_goes_on(model, photos):
     cat = picture_part(photos[0])
     counting = "Copy this exactly: one two three four five six seven eight nine ten eleven twelve"

@@ -270,3 +270,16 @@ def test_retry_cannot_take_turns_between_two_local_models(photos):
     stages = verifying(on_fail="retry", model="org/judge")
     with pytest.raises(UsageError, match="loaded one after the other"):
         ca.caption(photos, engine="cpu", model="org/writer", stages=stages, progress=False)
+
+
+@pytest.mark.parametrize(("model", "detail"), [(CPU_MODEL, "high"), ("another", None)])
+def test_only_a_model_that_gains_by_it_is_asked_to_look_closely(photos, endpoint, model, detail):
+    endpoint.model = model
+    run(photos, endpoint, stages=verifying())
+
+    def asked_for(request):
+        parts = request.body["messages"][0]["content"]
+        return next(part["image_url"] for part in parts if "image_url" in part).get("detail")
+
+    found = {(bool(sentence_in(one)), asked_for(one)) for one in endpoint.requests}
+    assert found == {(False, None), (True, detail)}

@@ -47,7 +47,7 @@ def test_three_processes_caption_each_row_once_and_report_as_one(revision, endpo
     slow_until(endpoint, hurry := threading.Event())
     run = start("run", "set", "--processes", 3)
     workers = wait_for_workers(revision, 3)
-    eventually(lambda: any(request.numbers == [121] for request in endpoint.requests))
+    eventually(lambda: any(request.numbers[0] > 120 for request in endpoint.requests))
     begun = endpoint.count
     eventually(lambda: endpoint.count >= begun + 12)
     endpoint.peak = 0

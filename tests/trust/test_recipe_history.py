@@ -27,7 +27,9 @@ def photos(endpoint):
 
 
 def everything():
-    return SETTINGS.read_text(), status("set", "--partitions"), exported("set")
+    """But for what was spent, since the replies to a recipe that fails are paid for too."""
+    counts = status("set", "--partitions") | dict.fromkeys(["tokens", "spending"])
+    return SETTINGS.read_text(), counts, exported("set")
 
 
 def saved():

@@ -176,8 +176,10 @@ class Model:
     def _cached_inputs(self, rows: list[Row], cache: PictureCache) -> Mapping[str, Any]:
         features = []
         for row in rows:
-            special = self._needs_start(row)
-            prompt, own = cache.prompt(row.text, row.pictures, add_special_tokens=special)
+            special, tiled = self._needs_start(row), row.request.wants_detail
+            prompt, own = cache.prompt(
+                row.text, row.pictures, add_special_tokens=special, tiled=tiled
+            )
             row.admit(prompt, self._context)
             features += own
         return cache.inputs([row.prompt + row.reply for row in rows], features)

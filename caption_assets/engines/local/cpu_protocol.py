@@ -23,6 +23,7 @@ class ImageUrl(Struct):
     """A picture, as a data URL."""
 
     url: str
+    detail: str = "auto"
 
 
 class PicturePart(Struct, tag="image_url"):
@@ -68,6 +69,11 @@ class ChatRequest(Struct):
     @property
     def token_limit(self) -> int | None:
         return self.max_completion_tokens or self.max_tokens
+
+    @property
+    def wants_detail(self) -> bool:
+        parts = (part for message in self.messages for part in message.content)
+        return any(isinstance(p, PicturePart) and p.image_url.detail == "high" for p in parts)
 
     @property
     def stops(self) -> list[str]:

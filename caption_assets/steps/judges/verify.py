@@ -30,6 +30,8 @@ _THRESHOLD_BY_MODEL = {
     "huggingfacetb/smolvlm-256m-instruct": 0.75,
 }
 """Each keeps four in five true statements, as measured by benchmarks/faithfulness.py."""
+_JUDGE_BETTER_IN_DETAIL = {"huggingfacetb/smolvlm-500m-instruct"}
+"""By the same benchmark. The cpu engine otherwise shows them a picture at 512 px."""
 MOST_SENTENCES = 100
 """Of one text. Any more are not asked about, and have no score."""
 _MOST_CHARACTERS = 2000
@@ -68,6 +70,7 @@ class VerifyStage(JudgeStage):
         self.settings = self._resolved(own, [caption, *seeing, *writers][-1])
         model = self.settings.model if self.settings.model != self._unnamed_model else None
         usual = _THRESHOLD_BY_MODEL.get((model or "").lower(), THRESHOLD)
+        self._looks_closely = (model or "").lower() in _JUDGE_BETTER_IN_DETAIL
         self.threshold = usual if own.threshold is None else own.threshold
         super().link(stages, caption)
         if own.on_fail != "flag":
@@ -124,7 +127,7 @@ class VerifyStage(JudgeStage):
             None if model == self._unnamed_model else model,
             stage.model_revision,
             stage.adapter and stage.adapter.sha256,
-            "verify",
+            "verify in detail" if self._looks_closely else "verify",
             stage.prompts,
             stage.sampling.as_request(),
             self._dataset.pictures.model_dump(exclude_defaults=True),
@@ -145,11 +148,12 @@ class VerifyStage(JudgeStage):
         sentences = [statement.text for statement in statements(call.judged)]
         answers: dict[str, Answer] = {}
         template = self.settings.prompts[0]
+        high_detail = self._looks_closely and len(pictures) == 1
         if row.media.is_clip and template == QUESTION:
             template = _QUESTION_OF_A_CLIP
         for sentence in list(dict.fromkeys(sentences))[:MOST_SENTENCES]:
             prompt = render(template, {"sentence": sentence[:_MOST_CHARACTERS]})
-            question = Question(self._asker, replace(call, prompt=prompt), pictures)
+            question = Question(self._asker, replace(call, prompt=prompt), pictures, high_detail)
             answers[sentence] = await row.ask(question)
         scores = {s: float(a.verdict.text) for s, a in answers.items() if not a.verdict.fault}
         return replace(
