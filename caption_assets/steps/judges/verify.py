@@ -26,7 +26,7 @@ QUESTION = 'Does the description "{column:sentence}" accurately match the image?
 _QUESTION_OF_A_CLIP = QUESTION.replace("the image", "the video")
 THRESHOLD = 0.5
 _THRESHOLD_BY_MODEL = {
-    "huggingfacetb/smolvlm-500m-instruct": 0.1,
+    "huggingfacetb/smolvlm-500m-instruct": 0.3,
     "huggingfacetb/smolvlm-256m-instruct": 0.75,
 }
 """Each keeps four in five true statements, as measured by benchmarks/faithfulness.py."""
