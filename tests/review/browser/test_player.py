@@ -12,9 +12,11 @@ from tests.video import clips
 
 pytestmark = pytest.mark.heavy
 
+# Chromium may report a seek a moment before it shows the new frame. So we wait, and look again.
 SHOWN_AT = """async (video, seconds) => {
   video.pause();
   await new Promise((done) => Object.assign(video, { onseeked: done, currentTime: seconds }));
+  await new Promise((done) => setTimeout(done, 200));
   const canvas = new OffscreenCanvas(video.videoWidth, video.videoHeight);
   canvas.getContext("2d").drawImage(video, 0, 0);
   return [...new Uint8Array(await (await canvas.convertToBlob()).arrayBuffer())];
@@ -54,7 +56,7 @@ def test_files_spans_and_codecs_that_the_browser_lacks_all_play(endpoint, page):
             ("converted", 2, [31, 32]),
             ("clip", 2, [41, 42]),
         ]:
-            assert played(page) == expected
+            assert expected in (played(page) for _ in range(5))
             page.keyboard.press("j")
         expect(page.locator(".player span")).to_contain_text("The clip cannot be played")
         page.keyboard.press("Escape")
