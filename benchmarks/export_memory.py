@@ -40,8 +40,8 @@ def build(folder, rows):
     urls = [f"https://pictures.invalid/{row}.jpg" for row in range(rows)]
     pq.write_table(pa.table({"url": urls}), folder / "urls.parquet")
     with StandIn() as endpoint:
-        revision = added(folder / "urls.parquet", endpoint, store=folder / "captions")
-    stage, now, rng = revision.recipe.stages[0], datetime.now(UTC), random.Random(0)
+        snapshot = added(folder / "urls.parquet", endpoint, store=folder / "captions")
+    stage, now, rng = snapshot.recipe.stages[0], datetime.now(UTC), random.Random(0)
     words = [rng.randbytes(rng.randint(1, 4)).hex() for _ in range(5000)]
 
     def record(shard, row):
@@ -69,8 +69,8 @@ def build(folder, rows):
             outputs=(output,),
         )
 
-    for chunk in revision.chunks():
-        revision.results.seal(chunk, [record(chunk.shard, row) for row in chunk.wanted().tolist()])
+    for chunk in snapshot.chunks():
+        snapshot.results.seal(chunk, [record(chunk.shard, row) for row in chunk.wanted().tolist()])
 
 
 def measure(folder, rows, format):

@@ -52,12 +52,12 @@ def build(rows, folder):
     urls = pa.table({"url": [f"http://127.0.0.1/{number}.jpg" for number in numbers]})
     stores.copies_of(partial(pq.write_table, urls), folder, -(-rows // len(urls)))
     with StandIn() as endpoint:
-        revision = added(folder / "source", endpoint, store=folder / "captions", stages=STAGES)
-    stores.write_results(revision, list(revision.chunks()), scored_rows)
+        snapshot = added(folder / "source", endpoint, store=folder / "captions", stages=STAGES)
+    stores.write_results(snapshot, list(snapshot.chunks()), scored_rows)
 
 
-def scored_rows(revision, chunk):
-    table = stores.captioned_rows(revision, chunk)
+def scored_rows(snapshot, chunk):
+    table = stores.captioned_rows(snapshot, chunk)
     captions, count = table["outputs"].combine_chunks().values, len(table)
     is_rare = table["row"].to_numpy() % RARE_EVERY == 7
     rare = pc.binary_join_element_wise(captions.field("text"), f"A {RARE_WORD}.", ". ")
@@ -115,9 +115,9 @@ def peak_megabytes(process):
 
 
 def measure(folder, rounds):
-    revision = stores.opened(folder)
-    root = revision.dataset.storage.root
-    files = [f"{root}/{file.path}" for _, found in revision.stored() for file in found]
+    snapshot = stores.opened(folder)
+    root = snapshot.dataset.storage.root
+    files = [f"{root}/{file.path}" for _, found in snapshot.stored() for file in found]
     times, peak = defaultdict(list), 0
 
     def bare(name):
@@ -156,7 +156,7 @@ def report(rows, times, peak):
 def edit_some(folder, count):
     """From all over the dataset, since a chunk with no edit is quicker to search."""
     now = Current(stores.opened(folder))
-    each = -(-count // sum(1 for _ in now.revision.chunks()))
+    each = -(-count // sum(1 for _ in now.snapshot.chunks()))
     rows = (entry for table in now.tables() for entry in table.entries(table.rows[:each]))
     rewrite(now, rows, replacing("^", "Edited: ", regex=True))
 

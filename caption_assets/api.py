@@ -18,7 +18,7 @@ from caption_assets.library.results import CaptionResults
 from caption_assets.pipeline.options import Event, Options, parse_worker
 from caption_assets.store.accounting import account
 from caption_assets.store.datasets import Dataset, Store
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.tally import add_up, listed
 
 if TYPE_CHECKING:
@@ -59,28 +59,28 @@ def caption(
     options = replace(options, max_cost=parse_max_cost(settings.pop("max_cost", None)))
     display = Display(shown=progress)
     with configured(source, name, store, settings, display.notify) as (dataset, values):
-        revision = sync_or_try(dataset, values, display.notify)
+        snapshot = sync_or_try(dataset, values, display.notify)
         try:
-            with closing(caption_missing(revision, options)) as events:
+            with closing(caption_missing(snapshot, options)) as events:
                 for event in events:
-                    trials.adopt_at_first_caption(revision, event)
+                    trials.adopt_at_first_caption(snapshot, event)
                     display.show(event)
         except BudgetSpent as stop:
             display.notify(str(stop))
         except BaseException:
-            in_force = trials.settle(revision, display.notify, finished=False)
-            kept = "" if in_force else f" {trials.not_adopted(revision)}"
+            in_force = trials.settle(snapshot, display.notify, finished=False)
+            kept = "" if in_force else f" {trials.not_adopted(snapshot)}"
             display.finish(f"Stopped. Every finished row is saved.{kept}")
             raise
-        if not trials.settle(revision, display.notify, finished=True) and limit != 0:
-            tally = add_up(account(revision).values())
+        if not trials.settle(snapshot, display.notify, finished=True) and limit != 0:
+            tally = add_up(account(snapshot).values())
             reasons = listed(tally.reasons | tally.retryable)
             raise JobError(
-                trials.not_adopted(revision)
+                trials.not_adopted(snapshot)
                 + (f" Under the new settings, these failed: {reasons}." if reasons else "")
                 + " To put them in force without trying them, give the same keywords to add()."
             )
-        results = CaptionResults(Revision(dataset))
+        results = CaptionResults(Snapshot(dataset))
     display.finish(results.summary())
     return results
 
@@ -109,7 +109,7 @@ def load(name: str, *, store: Location | None = None) -> CaptionResults:
         from caption_assets.intake.naming import dataset_reading
 
         name = dataset_reading(opened, name) or name
-    return CaptionResults(Revision(opened.dataset(name)))
+    return CaptionResults(Snapshot(opened.dataset(name)))
 
 
 @contextmanager
@@ -154,8 +154,8 @@ def configured(
         spools.delete_unused(found[0], folder, keep=CaptionResults.sources_in_use())
 
 
-def caption_missing(revision: Revision, options: Options) -> Generator[Event, None, None]:
-    """Run the pipeline over every row that the revision lacks, and yield its events."""
+def caption_missing(snapshot: Snapshot, options: Options) -> Generator[Event, None, None]:
+    """Run the pipeline over every row that the snapshot lacks, and yield its events."""
     from caption_assets.pipeline import run
 
-    return run.caption(revision, account(revision), options, revision.uncounted())
+    return run.caption(snapshot, account(snapshot), options, snapshot.uncounted())

@@ -51,30 +51,30 @@ def _idle_run():
 
 def _make(folder):
     with working_in(folder):
-        revision = url_lists(folder, ROWS // SHARD_ROWS, SHARD_ROWS)
-        first, *others = revision.shards
-        originals = write_results(revision, revision.chunks([first]))
-        link_results(revision, revision.chunks(others), originals)
-        _fill_cache(revision, list(account(revision, revision.chunks([first])).values()))
-        _turn_green(revision, folder / "dagster_home")
+        snapshot = url_lists(folder, ROWS // SHARD_ROWS, SHARD_ROWS)
+        first, *others = snapshot.shards
+        originals = write_results(snapshot, snapshot.chunks([first]))
+        link_results(snapshot, snapshot.chunks(others), originals)
+        _fill_cache(snapshot, list(account(snapshot, snapshot.chunks([first])).values()))
+        _turn_green(snapshot, folder / "dagster_home")
 
 
-def _fill_cache(revision, tallies):
-    cache = TallyCache(revision)
-    for (chunk, files), tally in zip(revision.stored(), cycle(tallies)):
+def _fill_cache(snapshot, tallies):
+    cache = TallyCache(snapshot)
+    for (chunk, files), tally in zip(snapshot.stored(), cycle(tallies)):
         cache.put(chunk, files, tally)
     cache.save()
 
 
-def _turn_green(revision, home):
+def _turn_green(snapshot, home):
     """Leave an event for every chunk, as the run that captioned them would have. Dagster takes
     minutes to store 50,000, so each asset's first is reported and the rest are copied from it."""
     copies = []
     with open_instance() as instance:
-        register_partitions(instance, revision)
-        for tallies in by_asset(revision, account(revision)).values():
+        register_partitions(instance, snapshot)
+        for tallies in by_asset(snapshot, account(snapshot)).values():
             first, *others = tallies
-            event = ChunkReports(revision).materialization(first, tallies[first])
+            event = ChunkReports(snapshot).materialization(first, tallies[first])
             instance.report_runless_asset_event(event)
             copies += [(first.partition, chunk.partition) for chunk in others]
     with closing(sqlite3.connect(Path(home, "history/runs/index.db"))) as events, events:
@@ -87,11 +87,11 @@ def _turn_green(revision, home):
         )
 
 
-def _check_all_green(revision):
+def _check_all_green(snapshot):
     with open_instance() as instance:
-        for asset, shards in revision.assets().items():
-            keys = [chunk.partition for chunk in revision.chunks(shards)]
+        for asset, shards in snapshot.assets().items():
+            keys = [chunk.partition for chunk in snapshot.chunks(shards)]
             colours = instance.get_status_by_partition(
-                shard_key(revision.name, asset), keys, partitions_def(revision.name, asset)
+                shard_key(snapshot.name, asset), keys, partitions_def(snapshot.name, asset)
             )
             assert {colour and colour.value for colour in colours.values()} == {"MATERIALIZED"}

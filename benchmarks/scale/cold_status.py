@@ -36,8 +36,8 @@ def ten_million(bench):
     """100 shards, and no two result files alike."""
 
     def make(folder):
-        revision = url_lists(folder, ROWS // SHARD_ROWS, SHARD_ROWS)
-        write_results(revision, revision.chunks())
+        snapshot = url_lists(folder, ROWS // SHARD_ROWS, SHARD_ROWS)
+        write_results(snapshot, snapshot.chunks())
 
     return made_once(bench.data / "10M", make)
 

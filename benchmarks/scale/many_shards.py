@@ -64,15 +64,15 @@ def _steps(source, count, endpoint):
     assert f"{count:,} shards, {count:,} partitions" in said, said
     yield "add", cost
 
-    revision = opened(Path.cwd())
+    snapshot = opened(Path.cwd())
     said, cost = python("-c", _LOAD)
-    assert int(said) == len(revision.assets()) + 2
+    assert int(said) == len(snapshot.assets()) + 2
     yield "load definitions", cost
 
-    *_, chunk = revision.chunks()
+    *_, chunk = snapshot.chunks()
     words = ["--select", selection("set", chunk.place.asset), "--partition", chunk.partition]
     _, cost = python("-m", "dagster", "asset", "materialize", "-m", LOCATION, *words)
-    assert captioned_numbers(revision) == list(range(_ROWS))
+    assert captioned_numbers(snapshot) == list(range(_ROWS))
     yield "materialize one chunk", cost
 
     yield "open the UI", _open_ui(count)

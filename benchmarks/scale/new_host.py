@@ -53,12 +53,12 @@ def first_request(folder):
     The CPU time is that of the whole run."""
     with StandIn() as endpoint, tempfile.TemporaryDirectory() as scratch:
         with working_in(folder):
-            revision = added(folder / "source", endpoint)
+            snapshot = added(folder / "source", endpoint)
         with working_in(folder, Path(scratch)):
             began = time.time()
             _, cost = command("run", "set")
-        results = Path(revision.dataset.storage.root, revision.results.folder)
-        shutil.rmtree(results / revision.shards[-1].id)
+        results = Path(snapshot.dataset.storage.root, snapshot.results.folder)
+        shutil.rmtree(results / snapshot.shards[-1].id)
         assert endpoint.count == NEW, endpoint.count
         size = sum(path.stat().st_size for path in Path(scratch).rglob("*") if path.is_file())
         return Cost(endpoint.first_request - began, cost.cpu), size
@@ -69,9 +69,9 @@ def _make(rows, folder):
     copies_of(partial(pq.write_table, table, row_group_size=1000), folder, rows // SHARD_ROWS)
     write_parquet(folder / "source/new.parquet", range(1, NEW + 1))
     with working_in(folder), StandIn() as endpoint:
-        revision = added(folder / "source", endpoint)
-        first, *others, _ = revision.shards
+        snapshot = added(folder / "source", endpoint)
+        first, *others, _ = snapshot.shards
         link_results(
-            revision, revision.chunks(others), write_results(revision, revision.chunks([first]))
+            snapshot, snapshot.chunks(others), write_results(snapshot, snapshot.chunks([first]))
         )
-        index_results(revision)
+        index_results(snapshot)

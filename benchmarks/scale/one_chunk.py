@@ -36,17 +36,17 @@ _SAMPLES = 5
 def measure(bench):
     sizes = few, many = FEW, bench.rows or MANY
     folders = {n: made_once(bench.data / f"{n}-keyed-rows", partial(_make, n)) for n in sizes}
-    revisions = {(way, n): opened(folders[n] / way) for way, n in product(LAYOUTS, sizes)}
+    snapshots = {(way, n): opened(folders[n] / way) for way, n in product(LAYOUTS, sizes)}
     with ExitStack() as stack, working_in(folders[few]):
         indexes = {}
-        for at, revision in revisions.items():
-            indexes[at] = stack.enter_context(closing(KeyIndex(revision.dataset.storage)))
+        for at, snapshot in snapshots.items():
+            indexes[at] = stack.enter_context(closing(KeyIndex(snapshot.dataset.storage)))
             indexes[at].catch_up(print)
 
         def one_round():
             for _, layout, rows in product(range(_SAMPLES), LAYOUTS, sizes):
                 at = layout, rows
-                finishing, looking = _finish_last(revisions[at], indexes[at])
+                finishing, looking = _finish_last(snapshots[at], indexes[at])
                 yield at, finishing
                 yield ("look-up", rows), looking
 
@@ -61,16 +61,16 @@ def _make(rows, folder):
     for layout, most in LAYOUTS.items():
         (folder / layout).mkdir()
         with working_in(folder / layout):
-            revision = url_lists(folder / layout, -(-rows // most), min(rows, most))
-            first, *others, _ = revision.chunks()
-            link_results(revision, others, write_results(revision, [first]))
-            index_results(revision)
+            snapshot = url_lists(folder / layout, -(-rows // most), min(rows, most))
+            first, *others, _ = snapshot.chunks()
+            link_results(snapshot, others, write_results(snapshot, [first]))
+            index_results(snapshot)
 
 
-def _finish_last(revision, index):
+def _finish_last(snapshot, index):
     """The cost of all that the store does for a chunk, and then of looking its rows up."""
-    *_, chunk = revision.chunks(revision.shards[-1:])
-    results, table = revision.results, captioned_rows(revision, chunk, random.getrandbits(32))
+    *_, chunk = snapshot.chunks(snapshot.shards[-1:])
+    results, table = snapshot.results, captioned_rows(snapshot, chunk, random.getrandbits(32))
     records = from_table(table)
     keys = [key for key, _ in output_marks(table)]
     keys += [random.getrandbits(63) for _ in keys]

@@ -59,17 +59,17 @@ def measure(bench):
 def _run(folder, numbers):
     with tempfile.TemporaryDirectory() as name, working_in(Path(name)), StandIn() as endpoint:
         shutil.copytree(folder / "captions", Path(name, "captions"))
-        revision = added(_source(Path(name, "other"), numbers, 70_000), endpoint)
+        snapshot = added(_source(Path(name, "other"), numbers, 70_000), endpoint)
         with rare_collections():
-            _, reading = timed(_read, revision)
-            _, running = timed(caption_missing, revision)
-        assert (endpoint.count, tally(revision).captioned) == (NEW, len(numbers))
+            _, reading = timed(_read, snapshot)
+            _, running = timed(caption_missing, snapshot)
+        assert (endpoint.count, tally(snapshot).captioned) == (NEW, len(numbers))
     return running.cpu - reading.cpu
 
 
-def _read(revision):
-    for shard in revision.shards:
-        with closing(open_rows(revision, shard)) as reader:
+def _read(snapshot):
+    for shard in snapshot.shards:
+        with closing(open_rows(snapshot, shard)) as reader:
             for _ in reader.read(range(shard.rows)):
                 pass
 
@@ -87,11 +87,11 @@ def _source(folder, numbers, shard_rows):
 
 
 def _make(rows, folder):
-    def records(revision, chunk):
-        start = revision.shards.index(chunk.shard) * SHARD_ROWS
+    def records(snapshot, chunk):
+        start = snapshot.shards.index(chunk.shard) * SHARD_ROWS
         numbers, table = (
             range(start + chunk.start, start + chunk.stop),
-            captioned_rows(revision, chunk),
+            captioned_rows(snapshot, chunk),
         )
         hashes = [hashlib.sha256(_picture(number)).hexdigest() for number in numbers]
         changes = {
@@ -105,7 +105,7 @@ def _make(rows, folder):
         return table
 
     with working_in(folder), StandIn() as endpoint:
-        revision = added(_source(folder / "source", np.arange(rows), SHARD_ROWS), endpoint)
-        write_results(revision, revision.chunks(), records)
-        with closing(KeyIndex(revision.dataset.storage)) as index:
+        snapshot = added(_source(folder / "source", np.arange(rows), SHARD_ROWS), endpoint)
+        write_results(snapshot, snapshot.chunks(), records)
+        with closing(KeyIndex(snapshot.dataset.storage)) as index:
             index.catch_up(lambda _: None)

@@ -19,7 +19,7 @@ from caption_assets.store.counts import SharedCounts, counted
 from caption_assets.store.datasets import Store
 from caption_assets.store.key_files import Covered, Keys
 from caption_assets.store.records import SCHEMA, Output, Record, to_table
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from tests.support.datasets import added
 from tests.support.endpoint import StandIn
 
@@ -39,7 +39,7 @@ def made_once(folder, make):
 
 
 def opened(folder):
-    return Revision(Store(folder / "captions").dataset("set"))
+    return Snapshot(Store(folder / "captions").dataset("set"))
 
 
 def copies_of(write, folder, shards):
@@ -58,13 +58,13 @@ def url_lists(folder, shards, rows):
         return added(folder / "source", endpoint, store=folder / "captions")
 
 
-def write_results(revision, chunks, records=None):
+def write_results(snapshot, chunks, records=None):
     """A sealed file for each chunk, as `Results.write` leaves it, less the wait for the disk."""
 
     def write(chunk):
-        table = (records or captioned_rows)(revision, chunk)
+        table = (records or captioned_rows)(snapshot, chunk)
         name, data = result_files.encode(table, chunk.start, chunk.stop)
-        path = _sealed_folder(revision, chunk) / name
+        path = _sealed_folder(snapshot, chunk) / name
         path.write_bytes(data)
         return path
 
@@ -73,23 +73,23 @@ def write_results(revision, chunks, records=None):
         return list(pool.map(write, chunks))
 
 
-def link_results(revision, chunks, originals):
+def link_results(snapshot, chunks, originals):
     """Give each chunk a hard link to one of `originals`, in rotation."""
     for number, chunk in enumerate(chunks):
         original = originals[number % len(originals)]
         name = f"{chunk.start:09}-{chunk.stop - 1:09}_{original.name.split('_')[1]}"
-        os.link(original, _sealed_folder(revision, chunk) / name)
+        os.link(original, _sealed_folder(snapshot, chunk) / name)
 
 
-def index_results(revision):
+def index_results(snapshot):
     """The key files and counts that runs would have left for linked results: two random keys for
     each row, and the first chunk's tally for every chunk."""
-    storage, stored, rng = revision.dataset.storage, revision.stored(), np.random.default_rng(0)
-    [tally] = account(revision, [stored[0][0]]).values()
+    storage, stored, rng = snapshot.dataset.storage, snapshot.stored(), np.random.default_rng(0)
+    [tally] = account(snapshot, [stored[0][0]]).values()
     counts = {}
     for chunk, files in stored:
         counts |= counted(chunk, files, tally)
-    SharedCounts(revision).add(counts)
+    SharedCounts(snapshot).add(counts)
     each = 2 * tally.total
     step = -(-key_index.FULL_KEYS // each)
     for start in range(0, len(stored), step):
@@ -101,19 +101,19 @@ def index_results(revision):
         storage.write(f"{key_index.FOLDER}/{name}", data)
 
 
-def _sealed_folder(revision, chunk):
+def _sealed_folder(snapshot, chunk):
     name = result_files.sealed_folder(chunk.start, chunk.stop)
-    folder = Path(revision.dataset.storage.root, revision.results.folder, chunk.shard.id, name)
+    folder = Path(snapshot.dataset.storage.root, snapshot.results.folder, chunk.shard.id, name)
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 
 
-def captioned_rows(revision, chunk, seed=0):
+def captioned_rows(snapshot, chunk, seed=0):
     """The chunk's records, each with its own hash, URL and 60-word caption."""
     rows = np.arange(chunk.start, chunk.stop)
     count, ones = len(rows), pa.array(np.arange(len(rows) + 1, dtype=np.int32))
     rng = np.random.default_rng([int(chunk.shard.id, 16), chunk.start, seed])
-    same = _one_record(revision).take(np.zeros(count, int)).to_batches()[0]
+    same = _one_record(snapshot).take(np.zeros(count, int)).to_batches()[0]
     urls = _urls(f"{chunk.shard.id}-{seed}", rows)
     hashes = np.frombuffer(rng.bytes(32 * count).hex().encode(), "S64")
     pictures = with_fields(
@@ -148,8 +148,8 @@ def captioned_rows(revision, chunk, seed=0):
 
 
 @cache
-def _one_record(revision):
-    stage = revision.recipe.stages[0]
+def _one_record(snapshot):
+    stage = snapshot.recipe.stages[0]
     output = Output(
         stage=stage.name,
         field=stage.field,

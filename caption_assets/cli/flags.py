@@ -14,7 +14,7 @@ from caption_assets.errors import CaptionAssetsError
 
 if TYPE_CHECKING:
     from caption_assets.intake.configure import Request
-    from caption_assets.store.revision import Revision
+    from caption_assets.store.snapshot import Snapshot
 
 PRESETS_HELP = (
     "short, detailed, tags, alt-text, ocr, recaption, character, style; "
@@ -45,11 +45,11 @@ NameArgument = Annotated[
 ]
 
 
-def open_revision(name: str, store: str | None) -> "Revision":
+def open_snapshot(name: str, store: str | None) -> "Snapshot":
     """`name` may also be the source that `run` was given."""
     from caption_assets.api import load
 
-    return load(name, store=store).revision
+    return load(name, store=store).snapshot
 
 
 def _recipe(text: str, *names: str, **options: Any) -> Any:

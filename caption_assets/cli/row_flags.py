@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from caption_assets.review.history import Done
     from caption_assets.review.previews import Preview
     from caption_assets.review.selection import Query
-    from caption_assets.store.revision import Revision
+    from caption_assets.store.snapshot import Snapshot
     from caption_assets.store.table import Entry
 
 _PANEL = "Rows (each must meet all that you give)"
@@ -56,7 +56,7 @@ class RowFlags:
     def __bool__(self) -> bool:
         return bool(self.keys or self.match.strip() or self.flag or self.filters or self.reason)
 
-    def query(self, revision: "Revision") -> "Query":
+    def query(self, snapshot: "Snapshot") -> "Query":
         from caption_assets.review.selection import Condition, Query
 
         return Query(
@@ -64,7 +64,7 @@ class RowFlags:
             caption=self.match,
             flag=self.flag,
             reason=self.reason,
-            conditions=[Condition.parse(revision, text) for text in self.filters or ()],
+            conditions=[Condition.parse(snapshot, text) for text in self.filters or ()],
         )
 
     def entries(self, now: "Current") -> Iterable["Entry"]:
@@ -72,31 +72,31 @@ class RowFlags:
         if not self:
             raise UsageError(CHOOSE)
         entry = None
-        for entry in self.query(now.revision).entries(now):
+        for entry in self.query(now.snapshot).entries(now):
             yield entry
         if entry is None:
-            raise UsageError(f"No row of {now.revision.name} matches. {choices(now.revision)}")
+            raise UsageError(f"No row of {now.snapshot.name} matches. {choices(now.snapshot)}")
 
 
-def choices(revision: "Revision") -> str:
+def choices(snapshot: "Snapshot") -> str:
     from caption_assets.store.accounting import account
     from caption_assets.store.tally import add_up
 
-    tally = add_up(account(revision).values())
+    tally = add_up(account(snapshot).values())
     reasons, flags = (
         ", ".join(n) or "none" for n in (tally.reasons | tally.retryable, tally.flags)
     )
     return f"Its reasons: {reasons}. Its flags: {flags}. A --key must match the whole key."
 
 
-def conclude(revision: "Revision", done: "Done") -> None:
+def conclude(snapshot: "Snapshot", done: "Done") -> None:
     """Say what a change did and how to take it back, and finish its slow part."""
     from caption_assets.review.edits import settle
 
     say(one_line(done.message, 500))
     if done.number:
-        notify(f"To undo it: {revision.dataset.command('undo', str(done.number))}")
-    settle(revision, done)
+        notify(f"To undo it: {snapshot.dataset.command('undo', str(done.number))}")
+    settle(snapshot, done)
 
 
 def rewrite_rows(now: "Current", rows: Iterable["Entry"], how: "Rewrite", *, dry_run: bool) -> None:
@@ -105,7 +105,7 @@ def rewrite_rows(now: "Current", rows: Iterable["Entry"], how: "Rewrite", *, dry
     if dry_run:
         show_preview(bulk.preview(now, rows, how))
     else:
-        conclude(now.revision, bulk.rewrite(now, rows, how))
+        conclude(now.snapshot, bulk.rewrite(now, rows, how))
 
 
 def show_preview(found: "Preview") -> None:

@@ -4,28 +4,28 @@ from caption_assets.cli.output import command_line, counted
 from caption_assets.cli.summary import all_failed, details, is_incomplete
 from caption_assets.intake.naming import word_for
 from caption_assets.library.status import StatusReport
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.tally import Tally, add_up
 
 
 class DatasetStatus(StatusReport):
     """A dataset's status report, with the lines that the command line prints about it."""
 
-    def __init__(self, revision: Revision, store_flag: str | None) -> None:
-        super().__init__(revision)
+    def __init__(self, snapshot: Snapshot, store_flag: str | None) -> None:
+        super().__init__(snapshot)
         self._store_flag = store_flag
         self.rate = sum(worker.rate for worker in self.workers)
-        self.is_incomplete = is_incomplete(revision, self.tally)
+        self.is_incomplete = is_incomplete(snapshot, self.tally)
         self.is_done = not (self.is_incomplete or all_failed(self.tally))
 
     def details(self) -> list[str]:
-        return [*details(self.revision, self.tally, self._store_flag), *self.damage()]
+        return [*details(self.snapshot, self.tally, self._store_flag), *self.damage()]
 
     def damage(self) -> list[str]:
         """A line about the damaged result files, if there are any."""
         if not (paths := self.tally.damaged):
             return []
-        run = command_line("run", word_for(self.revision.dataset), store=self._store_flag)
+        run = command_line("run", word_for(self.snapshot.dataset), store=self._store_flag)
         return [
             f"damaged: {counted(len(paths), 'result file')}, set aside under damaged/. Their rows "
             f"are missing unless another file has them. To mend that: {run}"

@@ -57,7 +57,7 @@ def _table_and_notes(
         table.add_column(heading, justify="right", no_wrap=True)
     notes: list[str] = []
     for standing in standings:
-        name = standing.revision.name
+        name = standing.snapshot.name
         table.add_row(Text(name, style="bold"), *_cells(standing.tally))
         shards = standing.shards() if detailed or len(standings) == 1 else {}
         # Of many shards, those with rows left are the ones to see.

@@ -6,7 +6,7 @@ from caption_assets.cli.output import command_line, counted, one_line, say
 from caption_assets.intake.naming import source_is_gone, word_for
 from caption_assets.library.spending import budget_of, spending_lines
 from caption_assets.library.status import counts_in_words
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.spending import spending_of
 from caption_assets.store.tally import Tally, listed
 
@@ -26,56 +26,56 @@ _FLAG_MEANINGS = {
 _FAILURES_SHOWN = 3
 
 
-def summarise(revision: Revision, tally: Tally, store: str | None = None) -> None:
-    say(counts_in_words(revision.name, tally), style="bold")
-    for line in details(revision, tally, store):
+def summarise(snapshot: Snapshot, tally: Tally, store: str | None = None) -> None:
+    say(counts_in_words(snapshot.name, tally), style="bold")
+    for line in details(snapshot, tally, store):
         say(f"  {line}")
 
 
-def details(revision: Revision, tally: Tally, store: str | None = None) -> list[str]:
+def details(snapshot: Snapshot, tally: Tally, store: str | None = None) -> list[str]:
     """The lines that follow the counts. `store` is the --store that the user gave."""
-    word, store = word_for(revision.dataset), store or revision.dataset.store.flag
+    word, store = word_for(snapshot.dataset), store or snapshot.dataset.store.flag
     counts = {"failed": tally.reasons, "to try again": tally.retryable, "flagged": tally.flags}
     lines = [f"{label}: {listed(found)}" for label, found in counts.items() if found]
-    lines += spending_lines(spending_of(revision), budget_of(revision))
+    lines += spending_lines(spending_of(snapshot), budget_of(snapshot))
     if passing := sum(rows for reason, rows in tally.reasons.items() if reason in _MAY_PASS):
         retry = command_line("run", word, "--retry-failed", store=store)
         lines.append(f"{counted(passing, 'failure')} may pass. To try again: {retry}")
     for flag, meaning in _FLAG_MEANINGS.items():
         if flag in tally.flags:
             lines.append(f"{flag}: {meaning}")
-    lines += _no_match(revision, tally)
-    if tally.skipped > sum(revision.skipped_for().values()) and revision.settings.where:
+    lines += _no_match(snapshot, tally)
+    if tally.skipped > sum(snapshot.skipped_for().values()) and snapshot.settings.where:
         everything = command_line("run", word, "--where", "", store=store)
         lines.append(f"To caption the rows that --where skips: {everything}")
-    if skipped := revision.skipped_for():
+    if skipped := snapshot.skipped_for():
         which = command_line("status", word, "--skipped", store=store)
         lines.append(f"skipped: {listed(skipped)}. To see which: {which}")
         lines.append(f"To caption them: {command_line('run', word, '--skip', 'none', store=store)}")
-    if unread := len(revision.uncounted()):
+    if unread := len(snapshot.uncounted()):
         lines.append(f"not yet read, so not counted: {counted(unread, 'shard')}")
-    if gone := gone_source(revision.name, revision.manifest.settings["source"]["location"], store):
+    if gone := gone_source(snapshot.name, snapshot.manifest.settings["source"]["location"], store):
         lines.append(gone)
-    return lines + revision.earlier_recipe_hint(command_line("history", word, store=store))
+    return lines + snapshot.earlier_recipe_hint(command_line("history", word, store=store))
 
 
-def _no_match(revision: Revision, tally: Tally) -> list[str]:
-    if not tally.total or tally.skipped < tally.total or revision.skipped_for():
+def _no_match(snapshot: Snapshot, tally: Tally) -> list[str]:
+    if not tally.total or tally.skipped < tally.total or snapshot.skipped_for():
         return []
-    where = revision.settings.where or "a stage's `when`"
+    where = snapshot.settings.where or "a stage's `when`"
     return [f"no row matches the filter: {where}"]
 
 
-def say_what_failed(revision: Revision, tally: Tally) -> None:
+def say_what_failed(snapshot: Snapshot, tally: Tally) -> None:
     """For settings that failed their trial. `status --failed` reads only the recipe in force."""
     from caption_assets.store.table import entries
 
-    for line in _no_match(revision, tally):
+    for line in _no_match(snapshot, tally):
         say(f"Under the new settings, {line}")
     if not (reasons := tally.reasons | tally.retryable):
         return
     say(f"Under the new settings, these failed: {listed(reasons)}")
-    failures = (entry.record for entry in entries(revision) if entry.record.status != "captioned")
+    failures = (entry.record for entry in entries(snapshot) if entry.record.status != "captioned")
     for record in islice(failures, _FAILURES_SHOWN):
         say(f"  {one_line(record.key, 60)}: {record.reason}: {one_line(record.detail or '')}")
 
@@ -92,5 +92,5 @@ def all_failed(tally: Tally) -> bool:
     return tally.failed > 0 and tally.failed == tally.total - tally.skipped
 
 
-def is_incomplete(revision: Revision, tally: Tally) -> bool:
-    return bool(tally.missing or revision.uncounted())
+def is_incomplete(snapshot: Snapshot, tally: Tally) -> bool:
+    return bool(tally.missing or snapshot.uncounted())

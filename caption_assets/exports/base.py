@@ -26,7 +26,7 @@ class Export:
         rows = self.rows
         skipped = rows.source_sidecars.skipped_keys() if rows.settings.use_sidecars else ()
         return Names(
-            rows.revision, self.target, portable=portable, respell=respell, more_keys=skipped
+            rows.snapshot, self.target, portable=portable, respell=respell, more_keys=skipped
         )
 
     def copied(

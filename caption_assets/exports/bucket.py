@@ -77,14 +77,14 @@ class _BucketTarget:
             hash = hashlib.file_digest(written, "sha256").hexdigest()
         # After a crash from here on, the old object and the new are both known as ours.
         self._ledger[name] = _BucketObject(
-            rows.revision.name, [hash, *(known.hashes if known else ())]
+            rows.snapshot.name, [hash, *(known.hashes if known else ())]
         )
         self._save_ledger()
         with self._writing(name) as path:
             self._fs.put_file(str(file), path)
         stored = self._tree.stat(name)
         tag = stored.version if stored else ""
-        self._ledger[name] = _BucketObject(rows.revision.name, [hash], tag, version)
+        self._ledger[name] = _BucketObject(rows.snapshot.name, [hash], tag, version)
         self._is_saved = False
 
     def remove_all_but(self, names: set[str]) -> None:
@@ -100,7 +100,7 @@ class _BucketTarget:
     def _ours(self, name: str) -> _BucketObject | None:
         """The ledger's entry, if this dataset wrote the object and it has not changed since."""
         known = self._ledger.get(name)
-        if not known or known.dataset != self._rows.revision.name:
+        if not known or known.dataset != self._rows.snapshot.name:
             return None
         if not (present := self._tree.stat(name)):
             return None
@@ -132,8 +132,8 @@ class _BucketTarget:
 
 def _check_target(rows: ExportRows, target: str, names: list[str]) -> None:
     """Refuses a target that would change the store or the source, even with --overwrite."""
-    revision = rows.revision
-    store, root = revision.dataset.store, _place(revision.manifest.listing.root)
+    snapshot = rows.snapshot
+    store, root = snapshot.dataset.store, _place(snapshot.manifest.listing.root)
     files = {_place(f"{target}/{name}") for name in names}
     sources = {f"{root}{name}/" for name in names}
     stored = tuple(_place(f"{store.location}/{name}") for name in (*store.names(), FOLDER))
@@ -142,13 +142,13 @@ def _check_target(rows: ExportRows, target: str, names: list[str]) -> None:
         raise UsageError(
             f"{target} belongs to {owner}, which an export never changes. Choose another --to."
         )
-    is_one_file = _place(revision.settings.source.location) in sources
+    is_one_file = _place(snapshot.settings.source.location) in sources
     # A run leaves out the exports that dataset.yaml names.
-    is_left_out = any(_place(one.to) == _place(target) for one in saved_exports(revision))
+    is_left_out = any(_place(one.to) == _place(target) for one in saved_exports(snapshot))
     if any(file.startswith(root) for file in files) and not (is_one_file or is_left_out):
         raise UsageError(
             f"{target} lies inside the source, and the next run would read its shards as data. "
-            f"Choose a --to outside {revision.manifest.listing.root}."
+            f"Choose a --to outside {snapshot.manifest.listing.root}."
         )
 
 

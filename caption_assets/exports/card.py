@@ -22,8 +22,8 @@ _SHAPING = {
 
 def card(rows: ExportRows, repo: str, uploaded: int) -> str:
     """It holds no date, so that the same captions give the same card."""
-    revision = rows.revision
-    is_video = revision.manifest.listing.media == "video"
+    snapshot = rows.snapshot
+    is_video = snapshot.manifest.listing.media == "video"
     front: dict[str, object] = {
         "task_categories": _VIDEO_TASKS if is_video else _IMAGE_TASKS,
         "annotations_creators": ["machine-generated"],
@@ -40,7 +40,7 @@ def card(rows: ExportRows, repo: str, uploaded: int) -> str:
         # Shards keep their names, by which `datasets` finds them and their splits.
         del front["configs"]
         corrected = "The files are the source's own, with the captions added."
-    chunks = list(revision.chunks())
+    chunks = list(snapshot.chunks())
     counts = {
         "in the source": sum(chunk.total for chunk in chunks),
         "captioned": rows.statuses["captioned"],
@@ -59,7 +59,7 @@ def card(rows: ExportRows, repo: str, uploaded: int) -> str:
         "## Rows",
         "| rows | count |\n|---|---:|\n" + "\n".join(f"| {k} | {n:,} |" for k, n in counts.items()),
         "## Models and prompts",
-        _block([_stage(stage) for stage in revision.recipe.stages]),
+        _block([_stage(stage) for stage in snapshot.recipe.stages]),
     ]
     if shaping := rows.settings.model_dump(include=_SHAPING, exclude_defaults=True):
         sections += ["## Shaping", _block(shaping)]
@@ -68,16 +68,16 @@ def card(rows: ExportRows, repo: str, uploaded: int) -> str:
 
 def _source(rows: ExportRows) -> dict[str, str]:
     """A path or a bucket's name is nobody else's business, so only its last part is given."""
-    source = rows.revision.settings.source
+    source = rows.snapshot.settings.source
     on_hub = source.location.startswith(HUB)
     facts = {
         "source": HubLocation.parse(source.location).repo
         if on_hub
         else default_name(source.location),
-        "revision": rows.revision.manifest.listing.revision,
+        "revision": rows.snapshot.manifest.listing.revision,
         "subset": source.subset,
         "split": source.split,
-        "where": rows.revision.settings.where,
+        "where": rows.snapshot.settings.where,
     }
     return {name: value for name, value in facts.items() if value}
 

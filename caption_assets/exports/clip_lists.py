@@ -20,9 +20,9 @@ def with_files(export: Export, *, absolute: bool = False) -> Iterator[tuple[Item
     A file is named where it lies if such a path can do that. Otherwise it is copied, or cut.
     """
     rows, folder = export.rows, export.target.parent
-    root = Path(rows.revision.manifest.listing.root).resolve()
+    root = Path(rows.snapshot.manifest.listing.root).resolve()
     in_reach = absolute or root.is_relative_to(folder)
-    if in_reach and not rows.settings.pictures and keys_are_paths(rows.revision):
+    if in_reach and not rows.settings.pictures and keys_are_paths(rows.snapshot):
         found = ((item, root / item.key) for item in rows.with_pictures(rows.items()))
     else:
         copies = copies_folder(export)

@@ -49,7 +49,7 @@ class StagedFiles:
         self._versions: dict[str, str] = {}
         self._rows = rows
         self._target = target
-        self._guard = Guard(rows.revision, rows.settings)
+        self._guard = Guard(rows.snapshot, rows.settings)
         self._db = sqlite3.connect("")
         self._db.execute(
             """CREATE TABLE files (
@@ -93,7 +93,7 @@ class StagedFiles:
         known = [one for one in self.ledger.about(name) if one.version == version]
         present = file_hash(path) if known and path.is_file() else None
         if written := next((one for one in known if one.hash == present), None):
-            self.ledger.add(written._replace(dataset=self._rows.revision.name))
+            self.ledger.add(written._replace(dataset=self._rows.snapshot.name))
         return bool(written)
 
     def publish_so_far(self) -> None:
@@ -189,7 +189,7 @@ class StagedFiles:
                 self.rows_kept_back += rows
             elif step in ("write", "same") and not is_sidecar:
                 version = self._versions.get(name, "")
-                self.ledger.add(Written(name, hash, self._rows.revision.name, version))
+                self.ledger.add(Written(name, hash, self._rows.snapshot.name, version))
 
     def _step_to_write(self, name: str, hash: str, spare: str | None, is_sidecar: bool) -> str:
         path = self.folder / name
@@ -231,7 +231,7 @@ class StagedFiles:
         if settings.overwrite or not what:
             return
         owners = self.ledger.owners(name, hash)
-        if owners - {self._rows.revision.name}:
+        if owners - {self._rows.snapshot.name}:
             raise UsageError(
                 f"This would replace {self.folder / name}, a {what} of the dataset "
                 f"'{owners.pop()}'. Choose another --to, or pass --overwrite."
@@ -270,7 +270,7 @@ class StagedFiles:
 @contextmanager
 def drafting(rows: ExportRows, target: Path, folder: Path, kind: str) -> Iterator[StagedFiles]:
     """Whatever has not been published by the end is deleted, as is what a killed export left."""
-    migrate_sidecar_entries(rows.revision.dataset.store)
+    migrate_sidecar_entries(rows.snapshot.dataset.store)
     mark = digest(str(target))
     scratch = nearest_folder(folder) / f".caption-assets-{mark}"
     with FileLock(cache_folder("exports") / f"{mark}.lock"):
@@ -278,7 +278,7 @@ def drafting(rows: ExportRows, target: Path, folder: Path, kind: str) -> Iterato
         scratch.mkdir()
         try:
             with (
-                closing(FileLedger(rows.revision.dataset.store, kind, target)) as ledger,
+                closing(FileLedger(rows.snapshot.dataset.store, kind, target)) as ledger,
                 closing(StagedFiles(rows, target, folder, scratch, ledger)) as draft,
                 closing(EarlierCopies(ledger, folder, scratch)) as copies,
             ):

@@ -5,19 +5,19 @@ from caption_assets.sources import names
 from caption_assets.sources.folders.batches import Batches
 from caption_assets.store.datasets import Dataset
 from caption_assets.store.records import content_hash
-from caption_assets.store.revision import Revision
 from caption_assets.store.sidecars import mark
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import entries
 
 
-def forget_deleted_rows(revision: Revision) -> None:
+def forget_deleted_rows(snapshot: Snapshot) -> None:
     """Leave only hashes of deleted rows, by which the next export still knows their stale files."""
-    dataset = revision.dataset
+    dataset = snapshot.dataset
     migrate_sidecar_entries(dataset.store)
     pictures = set()
     # A row that a filter skips has no entry, and is not deleted.
-    keys = set(map(mark, Batches(revision.manifest.listing, dataset.blobs).paths()))
-    for entry in entries(revision):
+    keys = set(map(mark, Batches(snapshot.manifest.listing, dataset.blobs).paths()))
+    for entry in entries(snapshot):
         pictures.add(mark(content_hash(entry.record.pictures)))
         keys.add(mark(entry.record.key))
     dataset.sidecars.forget_all_but(pictures, keys)

@@ -12,19 +12,19 @@ from caption_assets.settings.reading import validate
 from caption_assets.sources import folders, kinds, names
 from caption_assets.sources.folders.batches import Batches
 from caption_assets.sources.patterns import Pattern
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 
 class Guard:
     """Judges the paths that one export would write or remove."""
 
-    def __init__(self, revision: Revision, settings: ExportSettings) -> None:
-        self._revision = revision
+    def __init__(self, snapshot: Snapshot, settings: ExportSettings) -> None:
+        self._snapshot = snapshot
         self._settings = settings
-        store = revision.dataset.store
+        store = snapshot.dataset.store
         self._stored = _real(*(f"{store.location}/{n}" for n in (*store.names(), ledger.FOLDER)))
-        self._root = revision.manifest.listing.root
-        self._roots = _real(self._root, revision.settings.source.picture_root)
+        self._root = snapshot.manifest.listing.root
+        self._roots = _real(self._root, snapshot.settings.source.picture_root)
 
     def check(self, path: Path, *, ours: bool = False) -> None:
         if owner := self.owner(path, ours=ours):
@@ -47,7 +47,7 @@ class Guard:
             )
 
     def _looks_like_data(self, path: Path) -> bool:
-        shard = self._revision.shards[0]
+        shard = self._snapshot.shards[0]
         if shard.kind == folders.KIND:
             return names.is_row(path.name, shard.media) or names.is_metadata(path.name)
         if names.suffix(path.name) == ".txt":
@@ -59,8 +59,8 @@ class Guard:
     @cached_property
     def _searched(self) -> tuple[Path, Pattern | None] | None:
         """The folder in which a run looks for the source's files, and the pattern that they fit."""
-        location = self._revision.settings.source.location
-        if "://" in location or os.path.isfile(location) or not self._revision.shards:
+        location = self._snapshot.settings.source.location
+        if "://" in location or os.path.isfile(location) or not self._snapshot.shards:
             return None
         if os.path.isdir(location):
             return Path(location).resolve(), None
@@ -70,8 +70,8 @@ class Guard:
     @cached_property
     def _not_searched(self) -> list[Path]:
         """A run leaves out the store, and the exports that dataset.yaml names."""
-        store = self._revision.dataset.store.location
-        named = (one for one in saved_exports(self._revision) if not one.goes_beside_source)
+        store = self._snapshot.dataset.store.location
+        named = (one for one in saved_exports(self._snapshot) if not one.goes_beside_source)
         paths = (Path(path).resolve() for path in (store, *(one.target(store) for one in named)))
         root = self._searched[0] if self._searched else Path()
         return [path for path in paths if not root.is_relative_to(path)]
@@ -94,12 +94,12 @@ class Guard:
 
     @cached_property
     def _shard_files(self) -> set[str]:
-        shards = (shard for shard in self._revision.shards if shard.kind != folders.KIND)
+        shards = (shard for shard in self._snapshot.shards if shard.kind != folders.KIND)
         return _real(*(f"{self._root}/{shard.path}" for shard in shards))
 
     @cached_property
     def _loose_pictures(self) -> set[str]:
-        listed = Batches(self._revision.manifest.listing, self._revision.dataset.blobs).paths()
+        listed = Batches(self._snapshot.manifest.listing, self._snapshot.dataset.blobs).paths()
         return {
             f"{root}{os.sep}{os.path.normpath(path)}".casefold()
             for root in _real(self._root)
@@ -107,13 +107,13 @@ class Guard:
         }
 
 
-def saved_exports(revision: Revision) -> list[ExportSettings]:
+def saved_exports(snapshot: Snapshot) -> list[ExportSettings]:
     """As dataset.yaml has them, which may be ahead of the last run."""
-    dataset = revision.dataset
+    dataset = snapshot.dataset
     with suppress(UsageError):
         if saved := dataset.saved_settings():
             return list(validate(saved, dataset.settings_path).exports.values())
-    return list(revision.settings.exports.values())
+    return list(snapshot.settings.exports.values())
 
 
 def _spelling(path: str | Path) -> str:

@@ -101,7 +101,7 @@ class _Update:
         stale = {path: part for path, part in parts.items() if path not in self._wanted}
         rows.notify(f"{len(stale):,} of {len(parts):,} files are new or changed.")
         chunks = dict.fromkeys(chunk for part in stale.values() for chunk in part.chunks)
-        again = ExportRows(rows.revision, rows.settings, rows.notify).items(chunks)
+        again = ExportRows(rows.snapshot, rows.settings, rows.notify).items(chunks)
         items = (item for item in again if _path(rows, item) in stale)
         found = rows.with_pictures(items) if rows.settings.pictures else items
         with tempfile.TemporaryDirectory(prefix="caption-assets-") as scratch:
@@ -119,7 +119,7 @@ class _Update:
                     rows.delivered -= copy.rows
                 elif not self._is_current(path, copy.version):
                     is_whole = copy.write(file := Path(scratch, "shard"))
-                    self._add(path, file, copy.version if is_whole else "", rows.revision.name)
+                    self._add(path, file, copy.version if is_whole else "", rows.snapshot.name)
 
     def finish(self) -> None:
         takes_over = self._rows.settings.format != "shards"
@@ -151,11 +151,11 @@ class _Update:
         ledger = msgspec.json.encode(self._ledger, order="sorted")
         if self._repo.files.get(REMOTE_LEDGER) not in _hashes(ledger):
             self._repo.add(REMOTE_LEDGER, ledger)
-        self._repo.commit(f"Update the captions of {self._rows.revision.name}")
+        self._repo.commit(f"Update the captions of {self._rows.snapshot.name}")
 
     def _is_ours(self, path: str) -> bool:
         known = self._ledger.get(path)
-        if known is None or known.dataset not in ("", self._rows.revision.name):
+        if known is None or known.dataset not in ("", self._rows.snapshot.name):
             return False
         return self._repo.files.get(path) in known.hashes
 
@@ -206,7 +206,7 @@ def _repo_name(rows: ExportRows, target: str) -> str:
         raise UsageError(f"An export fills a whole dataset on its main branch: {HUB}{place.repo}.")
     if rows.settings.format not in (None, "parquet", "shards"):
         raise UsageError("The Hub gets Parquet, or --format shards. Leave out this --format.")
-    source = rows.revision.settings.source.location
+    source = rows.snapshot.settings.source.location
     if source.startswith(HUB) and HubLocation.parse(source).repo.lower() == place.repo.lower():
         raise UsageError(f"{place.repo} is the source, which an export never changes.")
     return place.repo

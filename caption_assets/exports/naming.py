@@ -19,7 +19,7 @@ from caption_assets.exports.notes import Notes
 from caption_assets.exports.rows import Item, column_by_chunk
 from caption_assets.media.image.signatures import format_of
 from caption_assets.sources import folders, names
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import Entry
 
 _NOT_ON_WINDOWS = re.compile(
@@ -39,7 +39,7 @@ class Names:
 
     def __init__(
         self,
-        revision: Revision,
+        snapshot: Snapshot,
         folder: Path,
         *,
         portable: bool = True,
@@ -48,10 +48,10 @@ class Names:
     ) -> None:
         self._portable = portable
         self._respell = respell
-        self._loose, self._media = is_loose(revision), revision.manifest.listing.media
+        self._loose, self._media = is_loose(snapshot), snapshot.manifest.listing.media
         self._fold_case = portable or ignores_case(folder)
         stems, wholes = array("Q"), array("Q")
-        recorded = (key for keys in column_by_chunk(revision, "key") for key in keys.to_pylist())
+        recorded = (key for keys in column_by_chunk(snapshot, "key") for key in keys.to_pylist())
         for key in chain(recorded, more_keys):
             stem, whole = self._candidates(key)
             stems.append(self._hash(stem))
@@ -125,9 +125,9 @@ def suffix_of(picture: bytes) -> str:
     return _SUFFIXES.get(format, f".{format.lower()}")
 
 
-def is_loose(revision: Revision) -> bool:
+def is_loose(snapshot: Snapshot) -> bool:
     """Whether keys are the paths of picture files, from the source's root."""
-    return all(shard.kind == folders.KIND for shard in revision.shards)
+    return all(shard.kind == folders.KIND for shard in snapshot.shards)
 
 
 def nearest_folder(path: Path) -> Path:

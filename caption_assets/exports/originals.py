@@ -15,7 +15,7 @@ from caption_assets.media.clips import LocalClip
 from caption_assets.media.loader import MediaLoader
 from caption_assets.sources.base import Clip, Row
 from caption_assets.sources.trees.base import FileChanged
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import Entry
 
 T = TypeVar("T")
@@ -35,14 +35,14 @@ class Original(NamedTuple, Generic[T]):
 
 
 def originals(
-    revision: Revision, wanted: Iterable[Entry], notify: Callable[[str], None] = lambda _: None
+    snapshot: Snapshot, wanted: Iterable[Entry], notify: Callable[[str], None] = lambda _: None
 ) -> Iterator[Original[bytes]]:
     """Each row's pictures. A clip gives its middle frame, as a JPEG."""
-    return _fetched(revision, wanted, notify, _poster)
+    return _fetched(snapshot, wanted, notify, _poster)
 
 
 def original_files(
-    revision: Revision,
+    snapshot: Snapshot,
     wanted: Iterable[Entry],
     notify: Callable[[str], None],
     is_to_cut: Callable[[LocalClip], bool],
@@ -52,14 +52,14 @@ def original_files(
     async def as_file(loader: MediaLoader, clip: LocalClip) -> LocalClip:
         return await loader.cut(clip) if is_to_cut(clip) else clip
 
-    return _fetched(revision, wanted, notify, as_file)
+    return _fetched(snapshot, wanted, notify, as_file)
 
 
-async def original_clip(revision: Revision, entry: Entry, of_clip: _OfClip[T]) -> T:
+async def original_clip(snapshot: Snapshot, entry: Entry, of_clip: _OfClip[T]) -> T:
     """What `of_clip` makes of one row's clip. It can be cancelled, and raises RowError."""
-    with closing(Cursor(revision)) as cursor:
+    with closing(Cursor(snapshot)) as cursor:
         _, row = await asyncio.to_thread(lambda: next(_with_rows([entry], cursor)))
-        async with MediaLoader(revision.settings, lambda _: None) as loader:
+        async with MediaLoader(snapshot.settings, lambda _: None) as loader:
             _, files, problem = await _checked(entry, row, loader, of_clip)
     for file in files:
         if not isinstance(file, bytes):
@@ -68,7 +68,7 @@ async def original_clip(revision: Revision, entry: Entry, of_clip: _OfClip[T]) -
 
 
 def _fetched(
-    revision: Revision, wanted: Iterable[Entry], notify: Callable[[str], None], of_clip: _OfClip[T]
+    snapshot: Snapshot, wanted: Iterable[Entry], notify: Callable[[str], None], of_clip: _OfClip[T]
 ) -> Iterator[Original[bytes | T]]:
     """One result for each entry, in the order given. Source order costs one pass over a shard.
 
@@ -78,13 +78,13 @@ def _fetched(
     """
     ahead: deque[tuple[Future[Original[bytes | T]], int]] = deque()
     held = 0
-    fetcher = BackgroundLoader(revision.settings, notify)
-    with closing(fetcher), closing(Cursor(revision)) as cursor:
+    fetcher = BackgroundLoader(snapshot.settings, notify)
+    with closing(fetcher), closing(Cursor(snapshot)) as cursor:
         for entry, row in _with_rows(wanted, cursor):
             size = sum(picture.bytes for picture in entry.record.pictures) or _UNKNOWN_BYTES
             ahead.append((fetcher.submit(_checked(entry, row, fetcher.loader, of_clip)), size))
             held += size
-            while held > _AHEAD_BYTES or len(ahead) > revision.settings.download.concurrency:
+            while held > _AHEAD_BYTES or len(ahead) > snapshot.settings.download.concurrency:
                 future, size = ahead.popleft()
                 held -= size
                 yield future.result()

@@ -19,7 +19,7 @@ class OwnColumns:
     )
 
     def __init__(self, rows: ExportRows) -> None:
-        self._columns, self._known = rows.settings.columns, RowValues(rows.revision)
+        self._columns, self._known = rows.settings.columns, RowValues(rows.snapshot)
         for name, held in self._columns.items():
             if not name.strip():
                 raise UsageError(f"The column that holds {held} needs a name, as in text=caption.")

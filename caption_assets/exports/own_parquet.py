@@ -23,7 +23,7 @@ class OwnParquetLayout(ParquetLayout):
         whole, source = self.schema, self._source.schema.names
         renamed = dict(zip(source, whole.names[len(whole) - len(source) :], strict=True))
         usual_names = {f"source_{name}": usual for name, usual in renamed.items()} | renamed
-        if rows.revision.settings.subject:
+        if rows.snapshot.settings.subject:
             usual_names.pop("subject", None)
         usual_names |= {stage.field: name for name, stage in self._stages.items()}
         for fact in OwnColumns.FACTS:

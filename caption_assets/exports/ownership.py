@@ -13,8 +13,8 @@ from caption_assets.sources.folders.sidecars import MAX_BYTES, decode
 from caption_assets.store.datasets import Dataset
 from caption_assets.store.edits import load_edits
 from caption_assets.store.records import Record, content_hash
-from caption_assets.store.revision import Revision
 from caption_assets.store.sidecars import Note, WrittenSidecars, mark, one_line
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import entries
 
 Affixes = tuple[str, str]
@@ -57,13 +57,13 @@ class Sidecar(NamedTuple):
 class Ownership:
     """Asks the ledgers about the sidecars of one folder."""
 
-    def __init__(self, revision: Revision, folder: Path) -> None:
-        dataset = revision.dataset
+    def __init__(self, snapshot: Snapshot, folder: Path) -> None:
+        dataset = snapshot.dataset
         migrate_sidecar_entries(dataset.store)
-        self._revision = revision
+        self._snapshot = snapshot
         self.targets = target_ids(dataset.store, folder)
         self.ledger = WrittenSidecars(dataset.storage)
-        self.is_source = folder.resolve() == Path(revision.manifest.listing.root).resolve()
+        self.is_source = folder.resolve() == Path(snapshot.manifest.listing.root).resolve()
 
     def ours(self, stem: str, ending: str, text: str, pictures: Iterable[int]) -> Note | None:
         """The note on a file that this dataset exported. `pictures` lie beside the file."""
@@ -143,11 +143,11 @@ class Ownership:
 
     @cached_property
     def _pictures(self) -> set[int]:
-        return {mark(content_hash(entry.record.pictures)) for entry in entries(self._revision)}
+        return {mark(content_hash(entry.record.pictures)) for entry in entries(self._snapshot)}
 
     @cached_property
     def _others(self) -> list["_OtherDataset"]:
-        store, own = self._revision.dataset.store, self._revision.name
+        store, own = self._snapshot.dataset.store, self._snapshot.name
         return [_OtherDataset(store.dataset(name)) for name in store.names() if name != own]
 
 

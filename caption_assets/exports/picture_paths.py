@@ -7,18 +7,18 @@ from caption_assets.errors import UsageError
 from caption_assets.exports.base import Export
 from caption_assets.exports.naming import is_loose
 from caption_assets.exports.rows import Item, column_by_chunk, most_pictures
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 
 def with_paths(export: Export) -> Iterator[tuple[Item, list[str]]]:
     """A local folder's pictures are checked and named where they are. Others are copied."""
-    rows, revision = export.rows, export.rows.revision
+    rows, snapshot = export.rows, export.rows.snapshot
     if rows.settings.pictures is False:
-        if most_pictures(revision) > 1:
+        if most_pictures(snapshot) > 1:
             raise UsageError("A row's key names only one of its pictures. Drop --no-pictures.")
         yield from ((item, [item.key]) for item in rows.items())
-    elif not rows.settings.pictures and keys_are_paths(revision):
-        rows.notify(f"The pictures' paths start from {revision.manifest.listing.root}")
+    elif not rows.settings.pictures and keys_are_paths(snapshot):
+        rows.notify(f"The pictures' paths start from {snapshot.manifest.listing.root}")
         yield from ((item, [item.key]) for item in rows.with_pictures(rows.items()))
     else:
         folder = copies_folder(export)
@@ -44,12 +44,12 @@ def copies_folder(export: Export) -> Path:
     return export.target.with_name(f"{export.target.name}.images")
 
 
-def keys_are_paths(revision: Revision) -> bool:
+def keys_are_paths(snapshot: Snapshot) -> bool:
     return (
-        is_loose(revision)
-        and "://" not in revision.manifest.listing.root
-        and most_pictures(revision) <= 1
-        and not revision.manifest.listing.has_spans
+        is_loose(snapshot)
+        and "://" not in snapshot.manifest.listing.root
+        and most_pictures(snapshot) <= 1
+        and not snapshot.manifest.listing.has_spans
         # JSON cannot spell a name that is not UTF-8.
-        and all(raw.null_count == len(raw) for raw in column_by_chunk(revision, "raw_key"))
+        and all(raw.null_count == len(raw) for raw in column_by_chunk(snapshot, "raw_key"))
     )

@@ -13,7 +13,7 @@ from caption_assets.exports.ledger import target_ids
 from caption_assets.sources import names
 from caption_assets.store.accounting import account
 from caption_assets.store.datasets import Dataset
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.tally import add_up
 
 
@@ -30,9 +30,9 @@ class Receipt(msgspec.Struct, frozen=True):
         return bool(Counter(self.files) - _count_files(target))
 
 
-def captioned_share(revision: Revision) -> float:
+def captioned_share(snapshot: Snapshot) -> float:
     """From 0 to 1, of the rows that the user has not chosen to skip."""
-    tally = add_up(account(revision).values())
+    tally = add_up(account(snapshot).values())
     return tally.captioned / max(tally.total - tally.skipped, 1)
 
 

@@ -16,8 +16,8 @@ from caption_assets.store.chunks import Chunk
 from caption_assets.store.edits import Edits
 from caption_assets.store.left_out import Copies, LeftOut
 from caption_assets.store.records import content_hash
-from caption_assets.store.revision import Revision
 from caption_assets.store.sidecars import mark, text_mark
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import entries
 
 _MOST_KEYS_TO_READ = 1_000_000
@@ -26,8 +26,8 @@ _MOST_KEYS_TO_READ = 1_000_000
 class RowStates:
     """One pass over the dataset's rows. Pictures and keys are given as their ledger `mark`s."""
 
-    def __init__(self, revision: Revision) -> None:
-        self._revision = revision
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
         self.pictures: set[int] = set()
         """Of the rows that have a caption or may get one: each content hash, and each file's."""
         self.captioned: set[int] = set()
@@ -42,10 +42,10 @@ class RowStates:
         """The picture and key of each row that a person has left out of exports."""
         self.wanted: set[int] = set()
         """The pictures of all the other rows."""
-        left_out = LeftOut(Edits(revision.dataset.storage).state().left_out, Copies(revision))
+        left_out = LeftOut(Edits(snapshot.dataset.storage).state().left_out, Copies(snapshot))
         self._unhashed: set[int] = set()
         self._recorded: dict[tuple[str, int], list[int]] = {}
-        for entry in entries(revision):
+        for entry in entries(snapshot):
             record, chunk = entry.record, entry.chunk
             self._recorded.setdefault((chunk.shard.id, chunk.number), []).append(record.row)
             picture = mark(content_hash(record.pictures))
@@ -86,16 +86,16 @@ class RowStates:
     @cached_property
     def _waiting(self) -> set[int] | None:
         """The keys of the rows that have no record. None if they cannot be had cheaply."""
-        revision, absent = self._revision, []
-        if revision.uncounted():
+        snapshot, absent = self._snapshot, []
+        if snapshot.uncounted():
             return None
         room = _MOST_KEYS_TO_READ
-        for chunk in revision.chunks():
+        for chunk in snapshot.chunks():
             recorded = self._recorded.get((chunk.shard.id, chunk.number), [])
             if rows := np.setdiff1d(chunk.wanted(), recorded).tolist():
                 absent.append((chunk, rows))
                 room -= len(rows)
-                is_remote = is_url(revision.manifest.listing.root)
+                is_remote = is_url(snapshot.manifest.listing.root)
                 if room < 0 or (is_remote and chunk.shard.kind != folders.KIND):
                     return None
         with suppress(SourceError):
@@ -104,12 +104,12 @@ class RowStates:
 
     def _keys(self, absent: list[tuple[Chunk, list[int]]]) -> Iterator[str]:
         shard_id, listed = "", []
-        with closing(Cursor(self._revision)) as cursor:
+        with closing(Cursor(self._snapshot)) as cursor:
             for chunk, rows in absent:
                 if chunk.shard.kind != folders.KIND:
                     yield from (row.key for row in cursor.read(chunk.shard, rows, pictures=False))
                     continue
                 if chunk.shard.id != shard_id:
                     shard_id = chunk.shard.id
-                    listed = batches.load(chunk.shard, self._revision.dataset.blobs)
+                    listed = batches.load(chunk.shard, self._snapshot.dataset.blobs)
                 yield from (span_key(listed[n].pictures[0].path, listed[n].part) for n in rows)

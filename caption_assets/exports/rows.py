@@ -30,7 +30,7 @@ from caption_assets.store.chunks import Chunk
 from caption_assets.store.edits import Edits, EditState, PartialEdit, laid_over
 from caption_assets.store.left_out import Copies, LeftOut
 from caption_assets.store.lost_edits import lost_edits
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import EARLIER_CAPTION, Entry, ResultsTable
 from caption_assets.store.tally import listed
 
@@ -79,14 +79,14 @@ class ExportRows:
 
     def __init__(
         self,
-        revision: Revision,
+        snapshot: Snapshot,
         settings: ExportSettings,
         notify: Callable[[str], None],
         edits: EditState | None = None,
     ) -> None:
-        self.revision = revision
+        self.snapshot = snapshot
         self.settings = settings
-        self.stage = _stage(revision, settings)
+        self.stage = _stage(snapshot, settings)
         self.notes = Notes()
         self.cautions: list[str] = []
         """Warnings about the export as a whole. `notes` are about particular rows and files."""
@@ -101,23 +101,23 @@ class ExportRows:
         """Gives a picture that an earlier export put in the target."""
         self.find_clip_in_target: Callable[[PictureInfo], LocalClip | None] = lambda _: None
         self.clip_suffixes: ClipSuffixes = None
-        self.edits = edits or Edits(revision.dataset.storage).state()
-        self.unwanted = LeftOut(self.edits.left_out, Copies(revision))
+        self.edits = edits or Edits(snapshot.dataset.storage).state()
+        self.unwanted = LeftOut(self.edits.left_out, Copies(snapshot))
         self.unwanted_rows: dict[str, list[int]] = {}
         """By shard, the rows that were passed over because a person left them out."""
         self._shaper = Shaper(settings)
         template = settings.template
-        self._template = CaptionTemplate(template, revision, self.stage) if template else None
-        self._is_caption_stage = self.stage is revision.recipe.caption_stage
-        self._best_match = BestMatch(revision.recipe, self.stage) if settings.best_match else None
+        self._template = CaptionTemplate(template, snapshot, self.stage) if template else None
+        self._is_caption_stage = self.stage is snapshot.recipe.caption_stage
+        self._best_match = BestMatch(snapshot.recipe, self.stage) if settings.best_match else None
         _check_shaping(self.stage, settings)
 
     @cached_property
     def source_sidecars(self) -> SourceSidecars:
-        return SourceSidecars(self.revision, self.notes, self.edits)
+        return SourceSidecars(self.snapshot, self.notes, self.edits)
 
     def items(self, chunks: Iterable[Chunk] | None = None) -> Iterator[Item]:
-        for entry in self._chosen(list(self.revision.chunks() if chunks is None else chunks)):
+        for entry in self._chosen(list(self.snapshot.chunks() if chunks is None else chunks)):
             item, is_cut = self.shaped(entry)
             self.delivered += 1
             if self._best_match and self._texts(entry) != self._own_texts(entry):
@@ -149,27 +149,27 @@ class ExportRows:
 
     @cached_property
     def _earlier_affixes(self) -> list[tuple[str, str]]:
-        return sorted(self.revision.dataset.sidecars.affixes())
+        return sorted(self.snapshot.dataset.sidecars.affixes())
 
     def stage_columns(self, taken: Iterable[str]) -> dict[str, Stage]:
         """The stages by the names of their typed columns, beside the columns that are `taken`."""
-        stages = {stage.field: stage for stage in self.revision.recipe.stages}
+        stages = {stage.field: stage for stage in self.snapshot.recipe.stages}
         if self.stage.field in ("caption", "captions") and self.stage.schema == TEXT:
             del stages[self.stage.field]  # The export's own column of that name is this text.
         return {name: stages[own] for own, name in free_names(stages, taken, "stage_").items()}
 
     def _chosen(self, chunks: list[Chunk]) -> Iterator[Entry]:
         settings = self.settings
-        is_loose = any(shard.kind == folders.KIND for shard in self.revision.shards)
+        is_loose = any(shard.kind == folders.KIND for shard in self.snapshot.shards)
         sidecars = self.source_sidecars if is_loose and self._is_caption_stage else None
-        table = ResultsTable(self.revision, self.edits.captions, earlier=settings.use_earlier)
+        table = ResultsTable(self.snapshot, self.edits.captions, earlier=settings.use_earlier)
         found = self._counted(table.entries(chunks))
         if sidecars and settings.use_sidecars:
             found, sidecars = sidecars.laid_over(found, chunks), None
         found = (entry for entry in found if self._is_asked_for(entry))
-        withdraw = self.revision.dataset.command("edit", "KEY", "--withdraw")
+        withdraw = self.snapshot.dataset.command("edit", "KEY", "--withdraw")
         hidden = f"An edit hides the model's caption from a later run; `{withdraw}` brings it back"
-        put_back = self.revision.dataset.command("leave-out", "KEY", "--put-back")
+        put_back = self.snapshot.dataset.command("leave-out", "KEY", "--put-back")
         for entry in self._matching(found) if settings.where else found:
             if self.unwanted.has(entry.record):
                 self.left_out[BY_CHOICE] += 1
@@ -196,7 +196,7 @@ class ExportRows:
         waiting, asked = tee(items)
         is_to_cut = partial(needs_cutting, suffixes=self.clip_suffixes)
         fetched = original_files(
-            self.revision, (one.entry for one in asked), self.notify, is_to_cut
+            self.snapshot, (one.entry for one in asked), self.notify, is_to_cut
         )
         for original, item in zip(fetched, waiting, strict=True):
             if not original.problem:
@@ -227,11 +227,11 @@ class ExportRows:
 
     def absences(self) -> list[str]:
         """After a pass over all rows: which of the dataset's it did not have."""
-        chunks = list(self.revision.chunks())
+        chunks = list(self.snapshot.chunks())
         wanted = sum(chunk.total - chunk.skipped for chunk in chunks)
         missing = wanted - sum(self.statuses[name] for name in ("captioned", "failed", "skipped"))
         failed = self.statuses["failed"] - self._stand_ins["failed"]
-        lines, run = [], self.revision.dataset.command("run")
+        lines, run = [], self.snapshot.dataset.command("run")
         lacking = "without a caption in" if self.settings.format == "shards" else "absent from"
         if missing:
             absent = missing - self._stand_ins["retryable"]
@@ -240,7 +240,7 @@ class ExportRows:
                 f"{'' if absent == missing else f'{absent:,} of them '}{lacking} the export. "
                 f"`{run}` captions them."
             )
-        if unread := len(self.revision.uncounted()):
+        if unread := len(self.snapshot.uncounted()):
             lines.append(
                 f"The dataset is incomplete: {unread:,} shard(s) have not been read. "
                 f"`{run}` reads them."
@@ -251,7 +251,7 @@ class ExportRows:
                 lines.append(f"{failed:,} row(s) failed, and have no caption. In jsonl, {listing}")
             else:
                 lines.append(f"{failed:,} row(s) failed, and are absent. {listing}")
-        if (skipped := self.revision.skipped_for()) and self.settings.rows == "captioned":
+        if (skipped := self.snapshot.skipped_for()) and self.settings.rows == "captioned":
             lines.append(
                 f"{sum(skipped.values()):,} row(s) are skipped ({listed(skipped)}), and so are "
                 f"{lacking} the export."
@@ -263,17 +263,17 @@ class ExportRows:
                 f"{earlier:,} absent row(s) have a caption from an earlier recipe or from before "
                 "a redo. --use-earlier exports those."
             )
-        if lost := lost_edits(self.revision, self.edits):
+        if lost := lost_edits(self.snapshot, self.edits):
             lines.append(
                 f"{len(lost):,} edit(s) are absent, as no row has their picture. "
-                f"`{self.revision.dataset.command('edit', '--lost')}` lists them."
+                f"`{self.snapshot.dataset.command('edit', '--lost')}` lists them."
             )
-        return lines + self.revision.earlier_recipe_hint()
+        return lines + self.snapshot.earlier_recipe_hint()
 
     def _count_earlier(self, chunks: list[Chunk]) -> int:
         if self.settings.use_earlier or self.settings.rows != "captioned":
             return 0
-        results = ResultsTable(self.revision, self.edits.captions, earlier=True)
+        results = ResultsTable(self.snapshot, self.edits.captions, earlier=True)
         condition = f"list_contains(flags, '{EARLIER_CAPTION}') AND edit IS NULL"
         return sum(len(table.where(condition)) for table in results.chunks(chunks))
 
@@ -337,10 +337,10 @@ class ExportRows:
 
         waiting, asked = tee(found)
         condition = self.settings.where or ""
-        measures = ["sharpness", "duplicate_of"] if self.revision.is_measured else []
+        measures = ["sharpness", "duplicate_of"] if self.snapshot.is_measured else []
         ours = [*_FILTER_COLUMNS, *measures]
         stages = self.stage_columns([*ours, "key"])
-        own = self.revision.manifest.listing.columns
+        own = self.snapshot.manifest.listing.columns
         renamed = free_names(own, [*ours, *stages], "source_")
         # Parsing a stage's JSON costs time, so only those that the condition may name are parsed.
         used = {name: one for name, one in stages.items() if name.lower() in condition.lower()}
@@ -372,17 +372,17 @@ class ExportRows:
         }
 
 
-def most_pictures(revision: Revision) -> int:
+def most_pictures(snapshot: Snapshot) -> int:
     """How many pictures the row with the most of them has."""
     import pyarrow.compute as pc
 
-    tables = column_by_chunk(revision, "pictures")
+    tables = column_by_chunk(snapshot, "pictures")
     return max((pc.max(pc.list_value_length(one)).as_py() or 0 for one in tables), default=0)
 
 
-def column_by_chunk(revision: Revision, name: str) -> Iterator[Any]:
+def column_by_chunk(snapshot: Snapshot, name: str) -> Iterator[Any]:
     """One column of the results table, a chunk at a time."""
-    return (table.records[name] for table in ResultsTable(revision).chunks())
+    return (table.records[name] for table in ResultsTable(snapshot).chunks())
 
 
 def free_names(names: Iterable[str], taken: Iterable[str], prefix: str) -> dict[str, str]:
@@ -409,12 +409,12 @@ def _check_shaping(stage: Stage, settings: ExportSettings) -> None:
             )
 
 
-def _stage(revision: Revision, settings: ExportSettings) -> Stage:
-    stages, wanted = revision.recipe.stages, settings.stage or revision.recipe.caption_stage.name
+def _stage(snapshot: Snapshot, settings: ExportSettings) -> Stage:
+    stages, wanted = snapshot.recipe.stages, settings.stage or snapshot.recipe.caption_stage.name
     named = [stage for stage in stages if wanted in (stage.name, stage.field)]
     if not named:
         raise UsageError(
-            f"{revision.name} has no stage '{settings.stage}'. "
+            f"{snapshot.name} has no stage '{settings.stage}'. "
             f"Its stages: {', '.join(stage.name for stage in stages)}."
         )
     stage = named[-1]

@@ -22,7 +22,7 @@ from caption_assets.sources import names
 from caption_assets.sources.locations import HUB, normalise_location
 from caption_assets.store.edits import Edits
 from caption_assets.store.replacements import replacements_version
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 _BY_ENDING = {f".{name}": name for name in get_args(Standalone)} | {".ndjson": "jsonl"}
 _NOT_EVERY_FORMATS = (
@@ -51,18 +51,18 @@ class Outcome:
     warnings: list[str]
 
 
-def export(revision: Revision, settings: ExportSettings, notify: Callable[[str], None]) -> Outcome:
+def export(snapshot: Snapshot, settings: ExportSettings, notify: Callable[[str], None]) -> Outcome:
     """Raises if no row would be delivered, having removed only sidecars that were wrong."""
-    target = settings.target(revision.dataset.store.location)
-    gated = settings.min_captioned is not None or settings in revision.settings.exports.values()
-    share = receipts.captioned_share(revision) if gated else None
+    target = settings.target(snapshot.dataset.store.location)
+    gated = settings.min_captioned is not None or settings in snapshot.settings.exports.values()
+    share = receipts.captioned_share(snapshot) if gated else None
     if share is not None and share < (settings.min_captioned or 0):
         raise CaptionAssetsError(
             f"Only {share:.1%} of the rows are captioned, and `min_captioned` asks for "
             f"{settings.min_captioned:.1%}, so {target} is as it was. To see why: "
-            f"{revision.dataset.command('status')}"
+            f"{snapshot.dataset.command('status')}"
         )
-    rows = ExportRows(revision, settings, notify)
+    rows = ExportRows(snapshot, settings, notify)
     try:
         published, warnings = (_upload if "://" in target else _write)(rows, target)
     except (OSError, sqlite3.OperationalError) as error:
@@ -73,32 +73,32 @@ def export(revision: Revision, settings: ExportSettings, notify: Callable[[str],
     if not published:
         warnings.append(f"{target} is as it was, since the export's files only fit together.")
     elif share is not None and rows.delivered:
-        receipts.save_receipt(revision.dataset, target, share)
+        receipts.save_receipt(snapshot.dataset, target, share)
     warnings = [*rows.notes.lines(), *rows.absences(), *rows.cautions, *warnings]
     return Outcome(target, rows.delivered if published else 0, dict(rows.left_out), warnings)
 
 
-def content_version(revision: Revision) -> str:
+def content_version(snapshot: Snapshot) -> str:
     """Changes when the rows, their results, the edits, the replacements or the sidecars in use do.
 
     It reads no result file.
     """
-    chunks = list(revision.chunks())
+    chunks = list(snapshot.chunks())
     # A result file's name holds its checksum.
-    results = [sorted(file.path for file in files) for _, files in revision.stored(chunks)]
+    results = [sorted(file.path for file in files) for _, files in snapshot.stored(chunks)]
     partitions = [chunk.partition for chunk in chunks]
-    edits = Edits(revision.dataset.storage).state()
+    edits = Edits(snapshot.dataset.storage).state()
     parts: list[object] = [partitions, results, edits.captions, *edits.export_parts()]
-    parts += replacements_version(revision.dataset.storage)
-    if sidecars := sidecars_version(revision):
+    parts += replacements_version(snapshot.dataset.storage)
+    if sidecars := sidecars_version(snapshot):
         parts.append(sidecars)
     return digest(*parts)
 
 
-def sidecars_version(revision: Revision) -> str:
+def sidecars_version(snapshot: Snapshot) -> str:
     """Changes when a person's sidecar in the source does. Empty if no export uses those."""
-    in_use = any(settings.use_sidecars for settings in revision.settings.exports.values())
-    return SourceSidecars(revision, Notes()).version() if in_use else ""
+    in_use = any(settings.use_sidecars for settings in snapshot.settings.exports.values())
+    return SourceSidecars(snapshot, Notes()).version() if in_use else ""
 
 
 def _upload(rows: ExportRows, target: str) -> tuple[bool, list[str]]:
@@ -164,7 +164,7 @@ def _check(
 
 def _check_target(rows: ExportRows, target: Path, name: str, format: ExportFormat) -> None:
     # Whether it is ours is judged later, with the ledger.
-    Guard(rows.revision, rows.settings).check(target, ours=True)
+    Guard(rows.snapshot, rows.settings).check(target, ours=True)
     if format.folder and target.exists() and not target.is_dir():
         raise UsageError(f"The format {name} writes into a folder, and {target} is a file.")
     if not format.folder and target.exists() and not target.is_file():

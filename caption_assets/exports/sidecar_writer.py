@@ -31,31 +31,31 @@ class SidecarWriter:
         self._export = export
         self._rows, self._draft, self._settings = export.rows, export.draft, export.rows.settings
         self._ending = ending
-        revision = export.rows.revision
-        root = Path(revision.manifest.listing.root)
-        self._in_source = is_loose(revision) and export.target == root.resolve()
-        listing, copies = revision.manifest.listing, self._settings.pictures
+        snapshot = export.rows.snapshot
+        root = Path(snapshot.manifest.listing.root)
+        self._in_source = is_loose(snapshot) and export.target == root.resolve()
+        listing, copies = snapshot.manifest.listing, self._settings.pictures
         # A span has no file for its sidecar to lie beside, until one is cut.
         self._copies = (listing.has_spans if copies is None else copies) and not self._in_source
         self._folder = PictureFolder(export.target, listing.media)
-        self._ownership = Ownership(revision, export.target)
+        self._ownership = Ownership(snapshot, export.target)
         self._stale = StaleSidecars(export, self._folder, self._ownership, lambda: self._states)
         self._notes: list[Note] = []
         self._replaced: list[tuple[str, list[Note]]] = []
 
     @cached_property
     def _states(self) -> RowStates:
-        return RowStates(self._rows.revision)
+        return RowStates(self._rows.snapshot)
 
     def write(self, inspect: Callable[[Item], None]) -> None:
         rows, draft = self._rows, self._draft
         if self._in_source and self._settings.use_sidecars and self._ending == ".txt":
-            edit = rows.revision.dataset.command("edit", "--from-sidecars", str(self._folder.path))
+            edit = rows.snapshot.dataset.command("edit", "--from-sidecars", str(self._folder.path))
             raise UsageError(
                 "Your sidecars are in this folder already, so leave out --use-sidecars. "
                 f"For exports to shape them too, take them in: {edit}"
             )
-        if self._in_source and rows.revision.manifest.listing.has_spans:
+        if self._in_source and rows.snapshot.manifest.listing.has_spans:
             raise UsageError(
                 "This dataset has spans, which are exported as cut files with their sidecars. "
                 "Choose a --to outside the source."
@@ -78,7 +78,7 @@ class SidecarWriter:
         """Each row with the stem of its picture in the target, or its own stem if it has none."""
         rows, folder = self._rows, self._folder
         names, items = self._export.names(portable=False), self._selected()
-        if self._in_source and most_pictures(rows.revision) > 1:
+        if self._in_source and most_pictures(rows.snapshot) > 1:
             items = (replace(item, pictures=[]) for item in rows.with_pictures(items))
         displaced, claimed = [], []
         for item in items:
@@ -121,7 +121,7 @@ class SidecarWriter:
         rows, folder = self._rows, self._folder
         if not claimed:
             return
-        found = originals(rows.revision, (item.entry for item, _ in claimed), rows.notify)
+        found = originals(rows.snapshot, (item.entry for item, _ in claimed), rows.notify)
         for original, (item, stem) in zip(found, claimed, strict=True):
             copies = (folder.path / name for name in folder.beside(stem, item.key))
             if any(differs(copy, original.pictures) for copy in copies):
@@ -147,7 +147,7 @@ class SidecarWriter:
         if self._in_source and own not in map(self._folder.sha256, beside):
             self._rows.leave_out(item, "picture_changed")
             return
-        if all(self._copied_by(name) == {self._rows.revision.name} for name in beside):
+        if all(self._copied_by(name) == {self._rows.snapshot.name} for name in beside):
             remedy = "--pictures replaces our earlier copies"
         elif self._copies or any(map(self._is_a_rows_picture, beside)):
             remedy = "rename that picture, or choose another --to"
@@ -182,7 +182,7 @@ class SidecarWriter:
         owners = self._copied_by(name)
         if name == new_name:
             return bool(owners) or self._settings.overwrite
-        return owners == {self._rows.revision.name}
+        return owners == {self._rows.snapshot.name}
 
     def _unsaved_sidecar(self, stem: str) -> str | None:
         """A person's file of that stem, which must not end up beside another picture."""
@@ -247,7 +247,7 @@ class SidecarWriter:
             files += map(self._folder.sha256, self._folder.beside(stem, item.key))
         persons, text, lines = None, self._text(item), self._lines(item)
         # A template can give a person's text too, through {column:txt}.
-        if (item.entry.edit is not None or settings.template) and is_loose(self._rows.revision):
+        if (item.entry.edit is not None or settings.template) and is_loose(self._rows.snapshot):
             persons = self._rows.source_sidecars.text_of(record)
         return Note(
             self._ownership.targets[0],

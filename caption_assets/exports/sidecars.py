@@ -15,8 +15,8 @@ from caption_assets.exports.sidecar_writer import SidecarWriter
 from caption_assets.sources import names
 from caption_assets.store.edits import PartialEdit
 from caption_assets.store.records import content_hash
-from caption_assets.store.revision import Revision
 from caption_assets.store.sidecars import mark, one_line
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import Entry, entries
 
 
@@ -32,7 +32,7 @@ def sidecar_format(
 
 
 def changed_by_hand(
-    revision: Revision,
+    snapshot: Snapshot,
     folder: str | Path,
     extension: str = ".txt",
     notify: Callable[[str], None] = lambda _: None,
@@ -42,7 +42,7 @@ def changed_by_hand(
     A row's sidecar is the one beside its picture, whatever that is called in `folder`. Exports'
     prefixes and suffixes are taken off. `notify` is told of each file that is passed over.
     """
-    finder = _ChangeFinder(revision, Path(folder).expanduser().absolute(), _ending(extension))
+    finder = _ChangeFinder(snapshot, Path(folder).expanduser().absolute(), _ending(extension))
     yield from finder.changes()
     for name, reason in finder.passed_over.items():
         notify(f"Passed over {finder.folder.path / name}: {reason}")
@@ -51,18 +51,18 @@ def changed_by_hand(
 class _ChangeFinder:
     """One pass over the rows, which pairs each with its sidecar in one folder."""
 
-    def __init__(self, revision: Revision, folder: Path, ending: str) -> None:
-        self.folder = PictureFolder(folder, revision.manifest.listing.media)
+    def __init__(self, snapshot: Snapshot, folder: Path, ending: str) -> None:
+        self.folder = PictureFolder(folder, snapshot.manifest.listing.media)
         self.passed_over: dict[str, str] = {}
-        self._revision = revision
+        self._snapshot = snapshot
         self._ending = ending
-        self._ownership = Ownership(revision, folder)
-        self._spellings = [Names(revision, folder, portable=one) for one in (False, True)]
+        self._ownership = Ownership(snapshot, folder)
+        self._spellings = [Names(snapshot, folder, portable=one) for one in (False, True)]
         self._paired: set[str] = set()
 
     def changes(self) -> Iterator[tuple[Entry, str]]:
         elsewhere: dict[str, Entry] = {}
-        for entry in entries(self._revision):
+        for entry in entries(self._snapshot):
             stems = list(dict.fromkeys(spelling.stem(entry) for spelling in self._spellings))
             stem = next(filter(self._has_sidecar, stems), None)
             if stem is not None and self._pairs(entry, stem):
@@ -91,7 +91,7 @@ class _ChangeFinder:
         elif not self._ownership.readings(sidecar.text).isdisjoint(map(one_line, entry.captions)):
             return
         elif self._was_for_another_picture(entry, stem, sidecar.text):
-            edit = self._revision.dataset.command("edit", entry.record.key, text)
+            edit = self._snapshot.dataset.command("edit", entry.record.key, text)
             self.passed_over[name] = (
                 "at the last export, that name belonged to another picture. "
                 f"If the text describes {entry.record.key}: {edit}"
@@ -108,7 +108,7 @@ class _ChangeFinder:
         changed = self._ownership.changed_in_frame(*self._facts(stem, entry, sidecar))
         has_lines = "\n" in sidecar.text.strip() and len(entry.captions) > 1
         if not changed or max(changed) >= max(len(entry.captions), 1):
-            edit = self._revision.dataset.command("edit", entry.record.key, "TEXT")
+            edit = self._snapshot.dataset.command("edit", entry.record.key, "TEXT")
             self.passed_over[stem + self._ending] = (
                 "it was exported with --template or --lines, and more than its captions has "
                 f"changed. Exports keep the file as it is. To store a caption: {edit}"
@@ -152,12 +152,12 @@ class _ChangeFinder:
         )
 
     def _why_not_paired(self, entry: Entry) -> str:
-        revision, folder = self._revision, self.folder.path
+        snapshot, folder = self._snapshot, self.folder.path
         said = f"the picture beside it is not the {entry.record.key} that was captioned."
         if self._ownership.is_source:
-            return f"{said} Bring the dataset up to date first: {revision.dataset.command('run')}"
+            return f"{said} Bring the dataset up to date first: {snapshot.dataset.command('run')}"
         words = ["--format", "txt", "--to", str(folder), "--extension", self._ending]
-        export = revision.dataset.command("export", *words, "--match-names")
+        export = snapshot.dataset.command("export", *words, "--match-names")
         return f"{said} If it is a resized or converted copy, pair them first: {export}"
 
     def _has_sidecar(self, stem: str) -> bool:

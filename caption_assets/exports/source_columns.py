@@ -28,10 +28,10 @@ class ExportedColumns:
     """The source's columns for an export's rows: from its tables, or else from stored records."""
 
     def __init__(self, rows: ExportRows) -> None:
-        self._rows, self._revision = rows, rows.revision
-        self._cursor = Cursor(rows.revision)
+        self._rows, self._snapshot = rows, rows.snapshot
+        self._cursor = Cursor(rows.snapshot)
         self._stored_only = {
-            s.id for s in rows.revision.shards if s.kind in typed.ARCHIVES_AND_FOLDERS
+            s.id for s in rows.snapshot.shards if s.kind in typed.ARCHIVES_AND_FOLDERS
         }
         with closing(self):
             whole = typed.common_schema(dict.fromkeys(self._schemas()))
@@ -56,8 +56,8 @@ class ExportedColumns:
         return [column_without_logins(column.combine_chunks()) for column in columns]
 
     def _schemas(self) -> Iterator[pa.Schema]:
-        results = ResultsTable(self._revision)
-        for _, group in groupby(self._revision.chunks(), lambda chunk: chunk.shard.id):
+        results = ResultsTable(self._snapshot)
+        for _, group in groupby(self._snapshot.chunks(), lambda chunk: chunk.shard.id):
             chunks = list(group)
             shard = chunks[0].shard
             yield from self._schemas_in_source(shard, chunks) or (
@@ -80,14 +80,14 @@ class ExportedColumns:
 
     def _rows_of(self, chunk: Chunk) -> list[int]:
         """Those that the export may hold."""
-        skipped = Skips(self._revision).records(chunk) if self._rows.settings.rows == "all" else []
+        skipped = Skips(self._snapshot).records(chunk) if self._rows.settings.rows == "all" else []
         return sorted([*chunk.wanted().tolist(), *(record.row for record in skipped)])
 
     def _stored(
         self, shard: Shard, entries: Iterable[Entry], schema: pa.Schema | None = None
     ) -> pa.Table:
         records = [entry.metadata for entry in entries]
-        return typed.stored_columns(self._revision.manifest.listing, shard, records, schema)
+        return typed.stored_columns(self._snapshot.manifest.listing, shard, records, schema)
 
 
 def renamed_beside(source: pa.Schema, ours: Iterable[str]) -> pa.Schema:

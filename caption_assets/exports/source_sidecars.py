@@ -29,8 +29,8 @@ from caption_assets.sources.locations import is_url
 from caption_assets.store.chunks import Chunk
 from caption_assets.store.edits import EditState, failed_by_model
 from caption_assets.store.records import Record, content_hash
-from caption_assets.store.revision import Revision
 from caption_assets.store.sidecars import mark, one_line
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import Entry
 
 UNUSED = "Pictures have a person's sidecar that this export lacks; --use-sidecars exports those"
@@ -40,12 +40,12 @@ _ENDINGS = (*names.SIDECAR_SUFFIXES, ".TXT")
 class SourceSidecars:
     """Finds a person's sidecars in a source of loose pictures. An edit outranks them."""
 
-    def __init__(self, revision: Revision, notes: Notes, edits: EditState | None = None) -> None:
-        self._revision = revision
+    def __init__(self, snapshot: Snapshot, notes: Notes, edits: EditState | None = None) -> None:
+        self._snapshot = snapshot
         self._notes = notes
         self._edits = edits or EditState()
-        self._root = revision.manifest.listing.root
-        self.ownership = Ownership(revision, Path(self._root))
+        self._root = snapshot.manifest.listing.root
+        self.ownership = Ownership(snapshot, Path(self._root))
         self.in_target = ""
         """The ending of those that lie in the export's target, and so are not lacking from it."""
 
@@ -63,7 +63,7 @@ class SourceSidecars:
 
     def version(self) -> str:
         """Changes when a person's sidecar in a local folder does."""
-        listed = Batches(self._revision.manifest.listing, self._revision.dataset.blobs).paths()
+        listed = Batches(self._snapshot.manifest.listing, self._snapshot.dataset.blobs).paths()
         return digest([self._text(path, {}) for path in sorted(listed)])
 
     def count_unused(self, entry: Entry) -> None:
@@ -76,11 +76,11 @@ class SourceSidecars:
             self._notes.add(UNUSED, row.key)
 
     def skipped_keys(self) -> Iterator[str]:
-        return (row.key for _, row, _ in self._skipped(self._revision.chunks(), pictures=False))
+        return (row.key for _, row, _ in self._skipped(self._snapshot.chunks(), pictures=False))
 
     def laid_over(self, found: Iterable[Entry], chunks: Iterable[Chunk]) -> Iterator[Entry]:
         """`found` and the rows that were skipped for having a sidecar, each with it as its edit."""
-        order = {shard.id: number for number, shard in enumerate(self._revision.shards)}
+        order = {shard.id: number for number, shard in enumerate(self._snapshot.shards)}
         return heapq.merge(
             map(self._with_sidecar, found),
             self._skipped_entries(chunks),
@@ -134,7 +134,7 @@ class SourceSidecars:
             return (_clip_info(clip),)
         found = []
         for data in (picture.load() for picture in row.pictures if isinstance(picture, FileRef)):
-            seen = prepare(data, self._revision.settings.pictures)
+            seen = prepare(data, self._snapshot.settings.pictures)
             sha256, width, height = hashlib.sha256(data).hexdigest(), seen.width, seen.height
             found.append(
                 PictureInfo(
@@ -147,14 +147,14 @@ class SourceSidecars:
         self, chunks: Iterable[Chunk], *, pictures: bool
     ) -> Iterator[tuple[Chunk, Row, str]]:
         """The rows that the dataset's filter would have kept but for their sidecars."""
-        where, listing = self._revision.settings.where or "", self._revision.manifest.listing
+        where, listing = self._snapshot.settings.where or "", self._snapshot.manifest.listing
         if not re.search(r"(?i)\btxt\b", where):
             return
         if not (is_url(self._root) or os.path.isdir(self._root)):
             return
         from caption_assets.sources.where import chosen
 
-        with closing(Cursor(self._revision)) as cursor:
+        with closing(Cursor(self._snapshot)) as cursor:
             for chunk in chunks:
                 if not chunk.skipped or chunk.shard.kind != folders.KIND:
                     continue

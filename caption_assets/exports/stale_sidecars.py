@@ -82,13 +82,13 @@ class StaleSidecars:
             if reason:
                 rows.notes.add(reason, name)
         if copies and (rows.delivered or (removed and rows.unwanted_rows)):
-            draft.drop_earlier(rows.revision.name, lambda name: self._stays(name, staying))
+            draft.drop_earlier(rows.snapshot.name, lambda name: self._stays(name, staying))
         return removed
 
     def count_uncaptioned_pictures(self, ending: str) -> None:
         rows = self._export.rows
         # Only the first of a row's several pictures has a sidecar.
-        if most_pictures(rows.revision) > 1:
+        if most_pictures(rows.snapshot) > 1:
             return
         for name in self._files():
             if self._folder.is_picture(name) and not names.is_mask(name):
@@ -116,7 +116,7 @@ class StaleSidecars:
                     yield stem, found
 
     def _files(self) -> Iterator[str]:
-        store = os.path.realpath(self._export.rows.revision.dataset.store.location)
+        store = os.path.realpath(self._export.rows.snapshot.dataset.store.location)
         return files_under(self._folder.path, but=store)
 
     def _why_stale(
@@ -165,8 +165,8 @@ class StaleSidecars:
     @cached_property
     def _shared_conditions(self) -> set[int]:
         """Each `where` of dataset.yaml's other exports to this folder, whose sidecars stay."""
-        revision, settings = self._export.rows.revision, self._export.rows.settings
-        saved, store = saved_exports(revision), revision.dataset.store.location
+        snapshot, settings = self._export.rows.snapshot, self._export.rows.settings
+        saved, store = saved_exports(snapshot), snapshot.dataset.store.location
         if settings not in saved or settings.exclusive:
             return set()
         return {

@@ -111,7 +111,7 @@ def _own_columns(rows: ExportRows, endpoints: bool) -> tuple[pa.Schema, dict[str
     columns = {
         **dict.fromkeys(("job_id", "key", "caption"), pa.string()),
         "captions": TEXTS,
-        "outputs": pa.struct({stage.field: TEXTS for stage in rows.revision.recipe.stages}),
+        "outputs": pa.struct({stage.field: TEXTS for stage in rows.snapshot.recipe.stages}),
         **dict.fromkeys(("width", "height"), pa.int32()),
         **dict.fromkeys(("sha256", "url", "metadata"), pa.string()),
         "edited": pa.bool_(),
@@ -122,9 +122,9 @@ def _own_columns(rows: ExportRows, endpoints: bool) -> tuple[pa.Schema, dict[str
         columns |= dict.fromkeys(_OUTCOME, pa.string())
     if not rows.settings.pictures:
         return pa.schema(columns), {}
-    media, image = rows.revision.manifest.listing.media, {"_type": "Image"}
+    media, image = rows.snapshot.manifest.listing.media, {"_type": "Image"}
     features: dict[str, Any] = {}
-    if most_pictures(rows.revision) > 1:
+    if most_pictures(rows.snapshot) > 1:
         features["images"] = {"_type": "List", "feature": image}
     elif media != "video":
         features["image"] = image

@@ -47,15 +47,15 @@ class OtherMembers:
             yield suffix, self._spool.read(size)
 
     def _read(self, shard: Shard) -> None:
-        revision = self._rows.revision
+        snapshot = self._rows.snapshot
         assert shard.index
-        listed = samples.unpack(revision.dataset.blobs.get(shard.index))
+        listed = samples.unpack(snapshot.dataset.blobs.get(shard.index))
         pictures = {member.offset for sample in listed for member in sample.pictures}
         places: dict[str, list[tuple[int, int]]] = {}
         for row, sample in enumerate(listed):
             offset = min((member.offset for member in sample.pictures + sample.texts), default=0)
             places.setdefault(sample.key.decode(errors="surrogateescape"), []).append((offset, row))
-        tree = open_tree(revision.manifest.listing.root)
+        tree = open_tree(snapshot.manifest.listing.root)
         stream: Any = TarStream(lambda: tree.open(file_of(shard)), _BUFFER_BYTES)
         with closing(stream), tarfile.open(fileobj=stream, mode="r:", encoding="utf-8") as tar:
             for member in tar:

@@ -11,7 +11,7 @@ from caption_assets.steps.base import NULL, Stage
 from caption_assets.steps.chat.presets import preset_of
 from caption_assets.steps.column_types import TEXT
 from caption_assets.steps.templates import KEY_COLUMNS, as_text, key_columns, names_in, render
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import Entry
 
 _EMPTY = "\0"
@@ -25,10 +25,10 @@ _EMPTY_WITH_SEPARATOR = re.compile(rf"[\s,;]*{_EMPTY}[\s,;{_EMPTY}]*\Z|{_EMPTY}[
 class RowValues:
     """The names that a prompt has, and `caption`. A source's own `caption` is `source_caption`."""
 
-    def __init__(self, revision: Revision) -> None:
-        self._stages = revision.recipe.stages
-        self._settings = revision.settings
-        own = revision.manifest.listing.columns
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._stages = snapshot.recipe.stages
+        self._settings = snapshot.settings
+        own = snapshot.manifest.listing.columns
         self._source = {f"source_{name}": name for name in own} | {name: name for name in own}
         staged = [name for stage in self._stages for name in stage.template_names]
         self._choices = ["caption", *KEY_COLUMNS, *(stage.field for stage in self._stages), *own]
@@ -66,9 +66,9 @@ class RowValues:
 class CaptionTemplate:
     """An export's `template`. The exported stage's name means `caption`, so that edits show."""
 
-    def __init__(self, template: str, revision: Revision, stage: Stage) -> None:
+    def __init__(self, template: str, snapshot: Snapshot, stage: Stage) -> None:
         self._template = template
-        self._values = RowValues(revision)
+        self._values = RowValues(snapshot)
         self._field = stage.field
         names = names_in(template)
         if not names:
@@ -81,7 +81,7 @@ class CaptionTemplate:
         self._has_caption = not {"caption", stage.field}.isdisjoint(names)
         self._tag_fields = {
             one.field
-            for one in revision.recipe.stages
+            for one in snapshot.recipe.stages
             if one is not stage and one.field in names and _gives_tags(one)
         }
 

@@ -10,14 +10,14 @@ from caption_assets.sources import count_shard
 from caption_assets.sources.base import Shard
 from caption_assets.store.chunks import Chunk
 from caption_assets.store.manifest import Counted
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from caption_assets.sources.downloads import Downloads
 
 
 def counted_chunks(
-    revision: Revision,
+    snapshot: Snapshot,
     shards: Sequence[Shard],
     downloads: "Downloads | None" = None,
     ahead: int = 2,
@@ -27,19 +27,19 @@ def counted_chunks(
     counts: deque[Future[Shard]] = deque()
     try:
         for position, shard in enumerate(shards):
-            counted = counts.popleft().result() if counts else _count(revision, shard, downloads)
+            counted = counts.popleft().result() if counts else _count(snapshot, shard, downloads)
             for later in shards[position + 1 + len(counts) : position + 1 + ahead]:
-                counts.append(pool.submit(_count, revision, later, downloads))
-            yield from revision.chunks([counted])
+                counts.append(pool.submit(_count, snapshot, later, downloads))
+            yield from snapshot.chunks([counted])
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _count(revision: Revision, shard: Shard, downloads: "Downloads | None") -> Shard:
-    revision.take_in_counts()
-    if revision.shard(shard.id).rows is None:
-        settings, listing = revision.settings, revision.manifest.listing
-        counted = count_shard(settings.source, listing, shard, revision.dataset.blobs, downloads)
-        skipped = skipped_rows(settings, listing, counted, revision.dataset)
-        revision.save_count(Counted(counted, skipped))
-    return revision.shard(shard.id)
+def _count(snapshot: Snapshot, shard: Shard, downloads: "Downloads | None") -> Shard:
+    snapshot.take_in_counts()
+    if snapshot.shard(shard.id).rows is None:
+        settings, listing = snapshot.settings, snapshot.manifest.listing
+        counted = count_shard(settings.source, listing, shard, snapshot.dataset.blobs, downloads)
+        skipped = skipped_rows(settings, listing, counted, snapshot.dataset)
+        snapshot.save_count(Counted(counted, skipped))
+    return snapshot.shard(shard.id)

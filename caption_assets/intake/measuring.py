@@ -36,7 +36,7 @@ from caption_assets.store.measures import (
     measures_table,
 )
 from caption_assets.store.records import content_hash
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 Notify = Callable[[str], None]
 
@@ -103,9 +103,9 @@ async def measure_row(
 class BlockReader:
     """Reads the measures that still hold for each block, which is a chunk of `BLOCK_ROWS` rows."""
 
-    def __init__(self, revision: Revision) -> None:
-        self.files = MeasureFiles(revision.dataset.storage)
-        self._blobs = revision.dataset.blobs
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.files = MeasureFiles(snapshot.dataset.storage)
+        self._blobs = snapshot.dataset.blobs
         self._marked: tuple[str, list[int]] = "", []
 
     def read(self, block: Chunk, columns: Sequence[str] = ()) -> pa.Table:
@@ -137,12 +137,12 @@ class _BlockWork:
 
 
 class Measurer:
-    """One pass over a revision whose chunks are blocks. What it finishes is kept, come what may."""
+    """One pass over a snapshot whose chunks are blocks. What it finishes is kept, come what may."""
 
-    def __init__(self, revision: Revision, notify: Notify, *, retry_failed: bool) -> None:
-        self._revision, self._notify, self._retry_failed = revision, notify, retry_failed
-        self._reader = BlockReader(revision)
-        self._lifted = lifted_reasons(revision.settings)
+    def __init__(self, snapshot: Snapshot, notify: Notify, *, retry_failed: bool) -> None:
+        self._snapshot, self._notify, self._retry_failed = snapshot, notify, retry_failed
+        self._reader = BlockReader(snapshot)
+        self._lifted = lifted_reasons(snapshot.settings)
         self._open: list[_BlockWork] = []
         self._running: dict[Future[MeasuredRow], int] = {}
         self._done = self._beats = 0
@@ -155,11 +155,11 @@ class Measurer:
             if (first := next(blocks, None)) is None:
                 return
             self._notify("Measuring the new pictures, which costs no model call.")
-            storage = self._revision.dataset.storage
+            storage = self._snapshot.dataset.storage
             self._earlier = EarlierMeasures(self._reader.files)
             self._claims = stack.enter_context(closing(Claims(storage, str(uuid.uuid4()))))
-            self._cursor = stack.enter_context(closing(Cursor(self._revision, downloads)))
-            self._loader = measuring_loader(self._revision.settings, self._notify)
+            self._cursor = stack.enter_context(closing(Cursor(self._snapshot, downloads)))
+            self._loader = measuring_loader(self._snapshot.settings, self._notify)
             self._loop = stack.enter_context(_event_loop(self._loader))
             stack.callback(self._save, all_of_them=True)
             held = [*self._start([first]), *self._start(blocks)]
@@ -170,10 +170,10 @@ class Measurer:
                     held = list(self._start(held))
 
     def _blocks(self, downloads: Downloads) -> Iterator[Chunk]:
-        revision = self._revision
-        uncounted = revision.uncounted()
-        yield from revision.chunks()
-        yield from counted_chunks(revision, uncounted, downloads)
+        snapshot = self._snapshot
+        uncounted = snapshot.uncounted()
+        yield from snapshot.chunks()
+        yield from counted_chunks(snapshot, uncounted, downloads)
 
     def _due(self, block: Chunk) -> dict[int, int]:
         """The rows to measure, each with the tries that it has left."""
@@ -206,7 +206,7 @@ class Measurer:
     def _make_room(self, row: Row) -> None:
         most = _ROWS_UNDER_WAY
         if not _size(row):
-            most = max(most, self._revision.settings.download.concurrency)
+            most = max(most, self._snapshot.settings.download.concurrency)
         self._beat()
         while len(self._running) >= most or sum(self._running.values()) > _MOST_BYTES:
             self._wait(HEARTBEAT_SECONDS)

@@ -23,7 +23,7 @@ from caption_assets.steps.plan import plan_recipe
 from caption_assets.store.datasets import Dataset
 from caption_assets.store.history import endpoints_in
 from caption_assets.store.manifest import Manifest
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 Values = dict[str, Any]
 
@@ -67,22 +67,22 @@ def has_unused_default(dataset: Dataset, values: Values) -> bool:
     return model == default_model(automatic_kind() if kind == "auto" else kind, model)
 
 
-def with_model_named(revision: Revision) -> Revision:
+def with_model_named(snapshot: Snapshot) -> Snapshot:
     """Ask the endpoint what it serves, for a dataset that was added with no model, and save it."""
-    unnamed = [stage for stage in revision.recipe.chat_stages if stage.settings.model is None]
+    unnamed = [stage for stage in snapshot.recipe.chat_stages if stage.settings.model is None]
     if not unnamed:
-        return revision
-    dataset, model = revision.dataset, served_model(unnamed[0].settings, revision.settings.engine)
+        return snapshot
+    dataset, model = snapshot.dataset, served_model(unnamed[0].settings, snapshot.settings.engine)
 
     def named(manifest: Manifest) -> Manifest:
-        if manifest.unnamed_model or manifest.recipe_id != revision.manifest.recipe_id:
+        if manifest.unnamed_model or manifest.recipe_id != snapshot.manifest.recipe_id:
             return manifest
         return replace(manifest, unnamed_model=model, settings=manifest.settings | {"model": model})
 
-    dataset.commit(lambda latest: named(latest or revision.manifest))
+    dataset.commit(lambda latest: named(latest or snapshot.manifest))
     if (saved := dataset.saved_settings()) and not saved.get("model"):
         dataset.save_settings(saved | {"model": model})
-    return Revision(dataset, named(revision.manifest))
+    return Snapshot(dataset, named(snapshot.manifest))
 
 
 def _missing_model(
@@ -144,10 +144,10 @@ def _own_names(settings: Settings) -> dict[tuple[str, str], tuple[str, str]]:
 
 def _with_the_models_own_commit(dataset: Dataset, before: Values, values: Values) -> Values:
     """A commit belongs to one model: another model sheds it, and that model gets it back."""
-    model, revision = values.get("model"), values.get("model_revision")
-    if model == before.get("model") or revision != before.get("model_revision"):
+    model, snapshot = values.get("model"), values.get("model_revision")
+    if model == before.get("model") or snapshot != before.get("model_revision"):
         return values
-    if revision and not _COMMIT.fullmatch(revision):
+    if snapshot and not _COMMIT.fullmatch(snapshot):
         return values
     earlier = next((old for old in earlier_settings(dataset) if old.get("model") == model), {})
     values = {key: value for key, value in values.items() if key != "model_revision"}

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from caption_assets.sources import open_shard
 from caption_assets.sources.base import Row, Shard, ShardReader
 from caption_assets.sources.folders import KIND as LOOSE
-from caption_assets.store.revision import Revision
 from caption_assets.store.sidecars import WrittenSidecars
+from caption_assets.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -16,12 +16,12 @@ if TYPE_CHECKING:
 
 
 def open_rows(
-    revision: Revision, shard: Shard, downloads: "Downloads | None" = None
+    snapshot: Snapshot, shard: Shard, downloads: "Downloads | None" = None
 ) -> ShardReader:
-    """The shard's rows, as the revision's recipe sees them."""
-    source, listing, dataset = revision.settings.source, revision.manifest.listing, revision.dataset
+    """The shard's rows, as the snapshot's recipe sees them."""
+    source, listing, dataset = snapshot.settings.source, snapshot.manifest.listing, snapshot.dataset
     reader = open_shard(source, listing, shard, dataset.blobs, downloads)
-    reads_sidecars = shard.kind == LOOSE and revision.recipe.may_read("txt")
+    reads_sidecars = shard.kind == LOOSE and snapshot.recipe.may_read("txt")
     return WithoutOurSidecars(reader, dataset.sidecars) if reads_sidecars else reader
 
 
@@ -45,8 +45,8 @@ class WithoutOurSidecars:
 class Cursor:
     """A reader of shards. Going forwards through one costs one pass, in however many reads."""
 
-    def __init__(self, revision: Revision, downloads: "Downloads | None" = None) -> None:
-        self._revision, self._downloads = revision, downloads
+    def __init__(self, snapshot: Snapshot, downloads: "Downloads | None" = None) -> None:
+        self._snapshot, self._downloads = snapshot, downloads
         self._reader: ShardReader | None = None
         self._shard_id, self._last_row = "", -1
 
@@ -66,7 +66,7 @@ class Cursor:
         goes_back = len(rows) > 0 and rows[0] <= self._last_row
         if self._reader is None or shard.id != self._shard_id or goes_back:
             self.close()
-            self._reader = open_rows(self._revision, shard, self._downloads)
+            self._reader = open_rows(self._snapshot, shard, self._downloads)
             self._shard_id, self._last_row = shard.id, -1
         if len(rows) > 0:
             self._last_row = rows[-1]

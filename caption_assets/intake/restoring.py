@@ -8,10 +8,10 @@ from caption_assets.intake.saving import Values, save_settings
 from caption_assets.store.datasets import Dataset
 from caption_assets.store.history import SavedRecipe, all_recipes, with_recipe
 from caption_assets.store.manifest import Manifest
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 
-def restore(dataset: Dataset, recipe_id: str) -> Revision:
+def restore(dataset: Dataset, recipe_id: str) -> Snapshot:
     """`recipe_id` may be the start of one."""
     refuse_if_declared(dataset)
     wanted = _find(dataset, recipe_id)
@@ -35,7 +35,7 @@ def restore(dataset: Dataset, recipe_id: str) -> Revision:
             unnamed_model=wanted.unnamed_model,
         )
 
-    return Revision(dataset, dataset.commit(build))
+    return Snapshot(dataset, dataset.commit(build))
 
 
 def _find(dataset: Dataset, start: str) -> SavedRecipe:

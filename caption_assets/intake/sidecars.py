@@ -15,32 +15,32 @@ from caption_assets.sources.locations import is_url
 from caption_assets.store.earlier import awaiting_redo
 from caption_assets.store.edits import failed_by_model, reopened
 from caption_assets.store.records import Record
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 
 def follow_sidecars(
-    revision: Revision, notify: Callable[[str], None], remote: Sequence[SourceFile] = ()
+    snapshot: Snapshot, notify: Callable[[str], None], remote: Sequence[SourceFile] = ()
 ) -> None:
     """Make missing each row whose prompt would now get other text. Reuse spares its other prompts.
 
     `remote` are a remote folder's sidecars. Each costs a request, so only new versions are read.
     """
-    if not revision.recipe.may_read("txt"):
+    if not snapshot.recipe.may_read("txt"):
         return
-    storage, path = revision.dataset.storage, f"manifests/sidecars-{revision.manifest.recipe_id}"
+    storage, path = snapshot.dataset.storage, f"manifests/sidecars-{snapshot.manifest.recipe_id}"
     marks = {xxhash.xxh3_64_intdigest(f"{f.version}/{f.path}".encode()): f for f in remote}
     stems = None
-    if is_url(revision.manifest.listing.root):
+    if is_url(snapshot.manifest.listing.root):
         changed = [marks[mark].path for mark in marks.keys() - read_marks(storage, path)]
         # Both `a.txt` and `a.jpg.txt` belong to `a.jpg`.
         stems = {_stem(name) for sidecar in changed for name in (sidecar, names.stem(sidecar))}
         if not stems:
             return
     keys: list[str] = []
-    for shard in (shard for shard in revision.shards if shard.kind == LOOSE):
-        for records in _with_other_text(revision, shard, stems):
+    for shard in (shard for shard in snapshot.shards if shard.kind == LOOSE):
+        for records in _with_other_text(snapshot, shard, stems):
             if asked := [r for r in records if r.status == "captioned" or failed_by_model(r)]:
-                revision.results.commit([_to_caption_again(record) for record in asked])
+                snapshot.results.commit([_to_caption_again(record) for record in asked])
                 keys += [record.key for record in asked]
     if marks:
         write_marks(storage, path, set(marks))
@@ -59,12 +59,12 @@ def _stem(path: str) -> str:
 
 
 def _with_other_text(
-    revision: Revision, shard: Shard, stems: set[str] | None
+    snapshot: Snapshot, shard: Shard, stems: set[str] | None
 ) -> Iterator[list[Record]]:
     """By chunk. An export or a deleted sidecar must cost no model call, so neither counts."""
-    dataset, listing, results = revision.dataset, revision.manifest.listing, revision.results
-    with closing(open_shard(revision.settings.source, listing, shard, dataset.blobs)) as reader:
-        for chunk, files in revision.stored(revision.chunks([shard])):
+    dataset, listing, results = snapshot.dataset, snapshot.manifest.listing, snapshot.results
+    with closing(open_shard(snapshot.settings.source, listing, shard, dataset.blobs)) as reader:
+        for chunk, files in snapshot.stored(snapshot.chunks([shard])):
             table = results.table(chunk, ["key", "metadata"], files)
             if stems is not None and len(table):
                 table = table.filter([_stem(key) in stems for key in table["key"].to_pylist()])

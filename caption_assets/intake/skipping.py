@@ -41,8 +41,8 @@ from caption_assets.store.measures import (
     measured_rows,
     measures_table,
 )
-from caption_assets.store.revision import Revision
 from caption_assets.store.skips import VERDICTS, explain
+from caption_assets.store.snapshot import Snapshot
 
 _SETTLED = f"{FOLDER}/settled"
 """A digest of the last verdicts and all that they came from, so that they are not made twice."""
@@ -60,18 +60,18 @@ def with_skips(
 ) -> Manifest:
     """`draft`, with its verdicts. Without `measure`, only blobs are written, and a row that has no
     measures yet stays in."""
-    revision = Revision(dataset, replace(draft, chunk_size=BLOCK_ROWS, recipe_id=FOLDER))
-    revision.settings = settings  # dataset.yaml is not saved yet.
+    snapshot = Snapshot(dataset, replace(draft, chunk_size=BLOCK_ROWS, recipe_id=FOLDER))
+    snapshot.settings = settings  # dataset.yaml is not saved yet.
     edits = Edits(dataset.storage).state()
     judged = {id: p.judged for id, p in latest.places.items() if p.judged} if latest else {}
-    if rescan or _stored_digest(dataset) != _digest(revision, edits, judged):
+    if rescan or _stored_digest(dataset) != _digest(snapshot, edits, judged):
         if measure:
-            Measurer(revision, notify, retry_failed=rescan).run()
-        survey = _Survey(revision, edits)
+            Measurer(snapshot, notify, retry_failed=rescan).run()
+        survey = _Survey(snapshot, edits)
         judged = survey.verdicts(draft.chunk_size)
         survey.tell(notify)
         if measure and not (survey.unmeasured or survey.to_try_again):
-            dataset.storage.write(_SETTLED, _digest(revision, edits, judged).encode())
+            dataset.storage.write(_SETTLED, _digest(snapshot, edits, judged).encode())
     places = {id: replace(place, judged=judged.get(id)) for id, place in draft.places.items()}
     return replace(draft, places=places)
 
@@ -95,14 +95,14 @@ def _stored_digest(dataset: Dataset) -> str | None:
     return None
 
 
-def _digest(revision: Revision, edits: EditState, judged: dict[str, Judged]) -> str:
-    files, settings = MeasureFiles(revision.dataset.storage), revision.settings
+def _digest(snapshot: Snapshot, edits: EditState, judged: dict[str, Judged]) -> str:
+    files, settings = MeasureFiles(snapshot.dataset.storage), snapshot.settings
     return digest(
         [
-            (msgspec.to_builtins((s, revision.place(s))), files.listed(s.id))
-            for s in revision.shards
+            (msgspec.to_builtins((s, snapshot.place(s))), files.listed(s.id))
+            for s in snapshot.shards
         ],
-        revision.manifest.settings["chunk_size"],
+        snapshot.manifest.settings["chunk_size"],
         settings.model_dump(mode="json", include={"skip", "skip_thresholds", "download"}),
         settings.placeholders,
         sorted(edits.captions),
@@ -114,12 +114,12 @@ def _digest(revision: Revision, edits: EditState, judged: dict[str, Judged]) -> 
 class _Survey:
     """Puts every measured row before the judge, and writes each shard's verdicts."""
 
-    def __init__(self, revision: Revision, edits: EditState) -> None:
-        self._revision, self._edits = revision, edits
-        self._reader = BlockReader(revision)
-        self._blocks = list(revision.chunks())
+    def __init__(self, snapshot: Snapshot, edits: EditState) -> None:
+        self._snapshot, self._edits = snapshot, edits
+        self._reader = BlockReader(snapshot)
+        self._blocks = list(snapshot.chunks())
         most = sum(block.total - block.skipped for block in self._blocks)
-        self._judge = Judge(revision.settings, most)
+        self._judge = Judge(snapshot.settings, most)
         self._rows = np.empty(most, np.int32)
         """For each place, its row within its block."""
         self._starts = [0]
@@ -161,7 +161,7 @@ class _Survey:
         self.to_try_again += int(np.count_nonzero(table["tries_left"].to_numpy()))
         self._unreadable += table["signature"].null_count
         # A placeholder is to fail, in every row that shows it.
-        placeholders = pa.array(self._revision.settings.placeholders, pa.string())
+        placeholders = pa.array(self._snapshot.settings.placeholders, pa.string())
         is_placeholder = pc.is_in(table["content"], placeholders)
         table = table.filter(pc.and_not(table["signature"].is_valid(), is_placeholder))
         self._judge.add(table, list(self._edited(block, table)) if more else ())
@@ -197,7 +197,7 @@ class _Survey:
             yield pa.table([keys, ids], schema=empty.schema)
 
     def _stored(self, shard_id: str, verdicts: pa.Table) -> Judged:
-        blobs, count = self._revision.dataset.blobs, self._revision.shard(shard_id).rows or 0
+        blobs, count = self._snapshot.dataset.blobs, self._snapshot.shard(shard_id).rows or 0
         skipped = verdicts.filter(verdicts["reason"].is_valid())
         mask = np.zeros(count, bool)
         mask[skipped["row"].to_numpy()] = True

@@ -23,7 +23,7 @@ from caption_assets.steps.plan import plan_recipe
 from caption_assets.store.chunks import default_chunk_size
 from caption_assets.store.datasets import Dataset
 from caption_assets.store.manifest import Manifest, Place
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from caption_assets.intake.scenes import SceneFinder
@@ -37,7 +37,7 @@ def sync(
     settle_seconds: float = 0,
     rescan: bool = False,
     save: bool = True,
-) -> Revision:
+) -> Snapshot:
     """Save the settings and commit what the source now holds. On any error, neither changes.
 
     Without `save`, dataset.yaml keeps whatever it says.
@@ -54,10 +54,10 @@ def sync(
             save_settings(dataset, manifest.settings, saved, latest)
         return manifest
 
-    revision = Revision(dataset, dataset.commit(build))
+    snapshot = Snapshot(dataset, dataset.commit(build))
     evidence.save()
-    follow_sidecars(revision, notify, evidence.remote_sidecars)
-    return revision
+    follow_sidecars(snapshot, notify, evidence.remote_sidecars)
+    return snapshot
 
 
 def commit_listing(dataset: Dataset, notify: Callable[[str], None]) -> Manifest:
@@ -107,7 +107,7 @@ def _draft(
     recipe = plan_recipe(settings, unnamed_model)
     before = None
     if latest and not rescan and _reading(latest.settings) == _reading(values):
-        before = Revision(dataset, latest)
+        before = Snapshot(dataset, latest)
 
     listing = list_source(
         settings.source,
@@ -182,7 +182,7 @@ def _filtered(
     settings: Settings,
     listing: Listing,
     places: dict[str, Place],
-    before: Revision | None,
+    before: Snapshot | None,
 ) -> dict[str, Place]:
     from caption_assets.sources.where import check_where
 

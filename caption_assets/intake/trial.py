@@ -19,7 +19,7 @@ from caption_assets.store.datasets import Dataset
 from caption_assets.store.edits import BY_HAND
 from caption_assets.store.history import SavedRecipe, endpoints_in, save_recipe
 from caption_assets.store.manifest import Manifest
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 
 class Trial(Dataset):
@@ -78,8 +78,8 @@ class Trial(Dataset):
                 self._manifest = replace(self._manifest, settings=values)
 
 
-def sync_or_try(dataset: Dataset, values: Values, notify: Callable[[str], None]) -> Revision:
-    """Like `sync`, but the revision's dataset is a Trial if `values` would displace what worked."""
+def sync_or_try(dataset: Dataset, values: Values, notify: Callable[[str], None]) -> Snapshot:
+    """Like `sync`, but the snapshot's dataset is a Trial if `values` would displace what worked."""
     latest, saved = dataset.latest_manifest(), dataset.saved_settings()
     if latest is None or not _displaces(dataset, latest, saved, values):
         return sync(dataset, values, notify)
@@ -95,14 +95,14 @@ def sync_or_try(dataset: Dataset, values: Values, notify: Callable[[str], None])
         latest = commit_listing(dataset, once)
     manifest = draft(dataset, values, latest, once, hash_new_files=True)
     manifest = replace(manifest, number=latest.number + 1)
-    revision = Revision(Trial(dataset, saved, latest, manifest), manifest)
-    follow_sidecars(revision, notify)
-    return revision
+    snapshot = Snapshot(Trial(dataset, saved, latest, manifest), manifest)
+    follow_sidecars(snapshot, notify)
+    return snapshot
 
 
-def has_captions(revision: Revision) -> bool:
+def has_captions(snapshot: Snapshot) -> bool:
     """Whether its recipe has made any. An edit shows nothing about a recipe."""
-    return any(t.captioned > t.flags.get(BY_HAND, 0) for t in account(revision).values())
+    return any(t.captioned > t.flags.get(BY_HAND, 0) for t in account(snapshot).values())
 
 
 def _displaces(dataset: Dataset, latest: Manifest, saved: Values | None, values: Values) -> bool:
@@ -110,7 +110,7 @@ def _displaces(dataset: Dataset, latest: Manifest, saved: Values | None, values:
     recipe = plan_recipe(validate(named | values, dataset.settings_path), latest.unnamed_model)
     same = recipe.id == latest.recipe_id and _engine(values) == _engine(saved or latest.settings)
     same = same and values.get("where") in (None, "", latest.settings.get("where"))
-    return not same and has_captions(Revision(dataset, latest))
+    return not same and has_captions(Snapshot(dataset, latest))
 
 
 def _engine(values: Values) -> tuple[object, set[str]]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from caption_assets.errors import UsageError
 from caption_assets.library.display import Display
 from caption_assets.library.status import StatusReport, counts_in_words
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.tally import listed
 
 if TYPE_CHECKING:
@@ -27,15 +27,15 @@ class CaptionResults:
 
     _alive: ClassVar[weakref.WeakSet["CaptionResults"]] = weakref.WeakSet()
 
-    def __init__(self, revision: Revision) -> None:
-        self.revision = revision
-        self.name = revision.name
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.name = snapshot.name
         self._alive.add(self)
 
     @classmethod
     def sources_in_use(cls) -> set[str]:
         """The locations that this process's results still read."""
-        return {each.revision.manifest.settings["source"]["location"] for each in cls._alive}
+        return {each.snapshot.manifest.settings["source"]["location"] for each in cls._alive}
 
     def status(self, *, partitions: bool = False, endpoints: bool = False) -> dict[str, Any]:
         """The dict that `status --json` prints."""
@@ -53,7 +53,7 @@ class CaptionResults:
         from caption_assets.library.table import CaptionTable
 
         table = CaptionTable(self._counted(), "all", facts=facts)
-        media = self.revision.manifest.listing.media
+        media = self.snapshot.manifest.listing.media
         return as_dataset(table.reader().read_all(), table.file_column, media)
 
     def sql(self, query: str, *, facts: bool = False) -> "duckdb.DuckDBPyRelation":
@@ -101,6 +101,6 @@ class CaptionResults:
     def __repr__(self) -> str:
         return f"<CaptionResults {self.summary()}>"
 
-    def _counted(self) -> Revision:
-        self.revision.take_in_counts()
-        return self.revision
+    def _counted(self) -> Snapshot:
+        self.snapshot.take_in_counts()
+        return self.snapshot

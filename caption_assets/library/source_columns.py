@@ -22,7 +22,7 @@ from caption_assets.media.video import clip_hash
 from caption_assets.sources import folders, typed
 from caption_assets.sources.base import Clip, ClipFile, FileRef, Row, Shard
 from caption_assets.store.records import Record
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 Pictures = Literal["none", "embedded", "all"]
 """Which to read: none, those that are a table's columns, or those of folders and tars too."""
@@ -44,16 +44,16 @@ class SourceColumns:
     """Reads the source's part of each chunk, in source order, with one shard open at a time."""
 
     def __init__(
-        self, revision: Revision, pictures: Pictures, schema: pa.Schema | None = None
+        self, snapshot: Snapshot, pictures: Pictures, schema: pa.Schema | None = None
     ) -> None:
         """`schema` is that of all the source's columns, once it has been found."""
         self._schema = schema
         self.problem: str | None = None
         """The first reason for which the source could not be used."""
-        self._revision = revision
+        self._snapshot = snapshot
         self._pictures = pictures
-        self._cursor = Cursor(revision)
-        self._column_cursor = Cursor(revision)
+        self._cursor = Cursor(snapshot)
+        self._column_cursor = Cursor(snapshot)
         self._last_video: dict[object, LocalClip] = {}
 
     def declared_schema(self, shard: Shard) -> pa.Schema | None:
@@ -121,7 +121,7 @@ class SourceColumns:
             or from_source.get(row, {})
             for row in rows
         ]
-        return typed.stored_columns(self._revision.manifest.listing, shard, values, self._schema)
+        return typed.stored_columns(self._snapshot.manifest.listing, shard, values, self._schema)
 
     def _files(self, shard: Shard, row: Row, record: Record | None) -> list[dict[str, Any]]:
         """A local picture is given by its path, so that a large folder fits in memory."""
@@ -136,7 +136,7 @@ class SourceColumns:
         if record and not _are_recorded(found, record):
             self.problem = self.problem or f"{row.key} has changed since it was captioned."
             return []
-        path = os.path.join(self._revision.manifest.listing.root, row.key)
+        path = os.path.join(self._snapshot.manifest.listing.root, row.key)
         if shard.kind == folders.KIND and len(found) == 1 and os.path.isfile(path):
             return [{"bytes": None, "path": path}]
         return [{"bytes": data, "path": None} for data in found]
@@ -154,7 +154,7 @@ class SourceColumns:
         if recorded not in ([], [clip_hash(local.file_sha256, clip.span)]):
             self.problem = self.problem or f"{row.key} has changed since it was captioned."
             return []
-        path = os.path.join(self._revision.manifest.listing.root, row.key)
+        path = os.path.join(self._snapshot.manifest.listing.root, row.key)
         if shard.kind == folders.KIND and not clip.span and os.path.isfile(path):
             return [{"bytes": None, "path": path}]
         return [{"bytes": b"".join((local.cut() if clip.span else local).pieces()), "path": None}]

@@ -4,16 +4,16 @@ from contextlib import suppress
 from typing import Any
 
 from caption_assets.errors import UsageError
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.spending import Spent, Totals
 from caption_assets.units import dollars
 
 
-def budget_of(revision: Revision) -> float | None:
+def budget_of(snapshot: Snapshot) -> float | None:
     """Reading the settings is slow and can fail, so `status` does it only where they name one."""
     with suppress(FileNotFoundError, UsageError):
-        if b"budget" in revision.dataset.storage.read("dataset.yaml").lower():
-            return revision.settings.engine.budget
+        if b"budget" in snapshot.dataset.storage.read("dataset.yaml").lower():
+            return snapshot.settings.engine.budget
     return None
 
 

@@ -8,7 +8,7 @@ from caption_assets.intake.naming import source_is_gone
 from caption_assets.library.spending import budget_of, spending_fields
 from caption_assets.store.accounting import account, outputs_by_endpoint
 from caption_assets.store.claims import live_workers
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.spending import spending_of
 from caption_assets.store.tally import Tally, add_up
 
@@ -16,19 +16,19 @@ from caption_assets.store.tally import Tally, add_up
 class StatusReport:
     """A dataset's counts by chunk, and its live workers."""
 
-    def __init__(self, revision: Revision) -> None:
-        self.revision = revision
-        self.tallies = account(revision)
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.tallies = account(snapshot)
         self.tally = add_up(self.tallies.values())
-        self.workers = live_workers(revision.dataset.storage)
+        self.workers = live_workers(snapshot.dataset.storage)
 
     def as_dict(self, *, partitions: bool = False, endpoints: bool = False) -> dict[str, Any]:
         """What `status --json` prints, as JSON values."""
-        revision = self.revision
+        snapshot = self.snapshot
         described = msgspec.structs.asdict(self.tally) | {
             "damaged": list(self.tally.damaged),
-            "source_gone": source_is_gone(revision.manifest.settings["source"]["location"]),
-            "uncounted_shards": len(revision.uncounted()),
+            "source_gone": source_is_gone(snapshot.manifest.settings["source"]["location"]),
+            "uncounted_shards": len(snapshot.uncounted()),
             "workers": [
                 {
                     "host": worker.process.host,
@@ -39,11 +39,11 @@ class StatusReport:
                 for worker in self.workers
             ],
         }
-        if revision.is_measured:
-            described["skipped_for"] = revision.skipped_for()
-        described |= spending_fields(spending_of(revision), budget_of(revision))
+        if snapshot.is_measured:
+            described["skipped_for"] = snapshot.skipped_for()
+        described |= spending_fields(spending_of(snapshot), budget_of(snapshot))
         if endpoints:
-            described["endpoints"] = outputs_by_endpoint(revision)
+            described["endpoints"] = outputs_by_endpoint(snapshot)
         if partitions:
             described["partitions"] = self.partitions()
         return described
@@ -53,7 +53,7 @@ class StatusReport:
 
         return [
             {
-                "asset": selection(self.revision.name, chunk.place.asset),
+                "asset": selection(self.snapshot.name, chunk.place.asset),
                 "partition": chunk.partition,
                 "missing": tally.missing,
             }

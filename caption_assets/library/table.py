@@ -14,8 +14,8 @@ from caption_assets.sources import typed
 from caption_assets.sources.base import Shard
 from caption_assets.steps.base import Stage
 from caption_assets.store.chunks import Chunk
-from caption_assets.store.revision import Revision
 from caption_assets.store.skips import MEASURES, Skips
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import Entry, ResultsTable
 
 _FIXED = ("job_id", "key", "status", "reason", "caption")
@@ -40,22 +40,22 @@ _Batch = tuple[Chunk, list[int], dict[int, Entry], SourcePart]
 class CaptionTable:
     """The table of captions: one schema, and a new stream of rows whenever one is asked for."""
 
-    def __init__(self, revision: Revision, pictures: Pictures, *, facts: bool = False) -> None:
-        self._revision = revision
+    def __init__(self, snapshot: Snapshot, pictures: Pictures, *, facts: bool = False) -> None:
+        self._snapshot = snapshot
         self._pictures = pictures
         self._facts = facts
         ours = dict.fromkeys(_FIXED, pa.string())
         last = {"facts": _FACTS} if facts else {}
-        self._skips = Skips(revision) if revision.is_measured else None
+        self._skips = Skips(snapshot) if snapshot.is_measured else None
         measures = {field.name: field.type for field in MEASURES} if self._skips else {}
-        self._stages = _stage_columns(revision, [*ours, *measures, *last])
+        self._stages = _stage_columns(snapshot, [*ours, *measures, *last])
         ours |= {name: stage.column_type for name, stage in self._stages.items()} | measures | last
         self._source = self._source_schema()
         source = renamed_beside(self._source, ours)
         fields = [*zip(source.names, source.types, strict=True), *ours.items()]
         self.file_column: str | None = None
         """The column that lists each row's pictures, for a folder or a tar."""
-        has_files = any(shard.kind in typed.ARCHIVES_AND_FOLDERS for shard in revision.shards)
+        has_files = any(shard.kind in typed.ARCHIVES_AND_FOLDERS for shard in snapshot.shards)
         if pictures == "all" and has_files:
             self.file_column = free_name("image", [name for name, _ in fields])
             fields.append((self.file_column, _FILES))
@@ -72,10 +72,10 @@ class CaptionTable:
 
     def _source_schema(self) -> pa.Schema:
         """Only Parquet and Arrow files declare their types. For the rest, it takes one pass."""
-        with closing(SourceColumns(self._revision, self._pictures)) as source:
-            schemas = [(shard, source.declared_schema(shard)) for shard in self._revision.shards]
+        with closing(SourceColumns(self._snapshot, self._pictures)) as source:
+            schemas = [(shard, source.declared_schema(shard)) for shard in self._snapshot.shards]
         declared = typed.common_schema(schema for _, schema in schemas if schema is not None)
-        with closing(SourceColumns(self._revision, "none")) as source:
+        with closing(SourceColumns(self._snapshot, "none")) as source:
             batches = self._batches(source, [shard for shard, schema in schemas if schema is None])
             inferred = typed.common_schema({part.columns.schema: None for *_, part in batches})
         more = [field for field in inferred if field.name not in declared.names]
@@ -85,9 +85,9 @@ class CaptionTable:
         return pa.schema(fields, declared.metadata)
 
     def _batches(self, source: SourceColumns, shards: Sequence[Shard]) -> Iterator[_Batch]:
-        results = ResultsTable(self._revision)
+        results = ResultsTable(self._snapshot)
         for shard in shards:
-            chunks, removed = list(self._revision.chunks([shard])), set(shard.removed)
+            chunks, removed = list(self._snapshot.chunks([shard])), set(shard.removed)
             tables = results.chunks(chunks)
             table = next(tables, None)
             for chunk in chunks:
@@ -101,17 +101,17 @@ class CaptionTable:
                 table = next(tables, None) if own else table
 
     def _record_batches(self) -> Iterator[pa.RecordBatch]:
-        revision = self._revision
-        with closing(SourceColumns(revision, self._pictures, self._source)) as source:
-            for batch in self._batches(source, revision.shards):
+        snapshot = self._snapshot
+        with closing(SourceColumns(snapshot, self._pictures, self._source)) as source:
+            for batch in self._batches(source, snapshot.shards):
                 yield from self._table(*batch).to_batches()
         if source.problem:
             warnings.warn(
                 f"{source.problem} Such rows have no picture, and only the columns that were saved "
-                f"with their captions. To follow the source: {revision.dataset.command('add')}",
+                f"with their captions. To follow the source: {snapshot.dataset.command('add')}",
                 stacklevel=3,
             )
-        if uncounted := len(revision.uncounted()):
+        if uncounted := len(snapshot.uncounted()):
             warnings.warn(
                 f"The table lacks the rows of shards that no run has read yet: {uncounted:,}.",
                 stacklevel=3,
@@ -149,11 +149,11 @@ def free_name(name: str, taken: Collection[str], prefix: str = "source_") -> str
     return name
 
 
-def _stage_columns(revision: Revision, fixed: Sequence[str]) -> dict[str, Stage]:
+def _stage_columns(snapshot: Snapshot, fixed: Sequence[str]) -> dict[str, Stage]:
     """A stage named `caption` needs no column where that would only repeat the caption."""
     columns: dict[str, Stage] = {}
-    for stage in revision.recipe.stages:
-        is_caption = stage is revision.recipe.caption_stage and stage.field == "caption"
+    for stage in snapshot.recipe.stages:
+        is_caption = stage is snapshot.recipe.caption_stage and stage.field == "caption"
         if not (is_caption and stage.column_type == pa.string()):
             columns[free_name(stage.field, [*fixed, *columns], "stage_")] = stage
     return columns

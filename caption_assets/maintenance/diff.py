@@ -10,7 +10,7 @@ from caption_assets.sources.base import Shard
 from caption_assets.sources.folders import KIND as LOOSE
 from caption_assets.steps.plan import Recipe
 from caption_assets.store.accounting import account
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.tally import add_up
 
 
@@ -31,7 +31,7 @@ class Difference:
     cost_unknown_because: str | None
 
 
-def compare(before: Revision, after: Revision) -> Difference:
+def compare(before: Snapshot, after: Snapshot) -> Difference:
     gone, new = dict(_only_in(before, after)), dict(_only_in(after, before))
     missing = add_up(account(after).values()).missing
     cost, cause = None, None
@@ -62,15 +62,15 @@ def _most_calls_a_row(recipe: Recipe) -> int:
     )
 
 
-def _only_in(revision: Revision, other: Revision) -> Iterator[tuple[str, int | None]]:
+def _only_in(snapshot: Snapshot, other: Snapshot) -> Iterator[tuple[str, int | None]]:
     others = {shard.id: shard for shard in other.shards}
-    for shard in revision.shards:
+    for shard in snapshot.shards:
         twin = others.get(shard.id)
         if shard.kind != LOOSE:
             if twin is None:
                 yield shard.path, shard.rows
         elif rows := sorted(_live(shard) - (_live(twin) if twin else set())):
-            with closing(open_rows(revision, shard)) as reader:
+            with closing(open_rows(snapshot, shard)) as reader:
                 yield from ((row.key, 1) for row in reader.read(rows, pictures=False))
 
 

@@ -9,7 +9,7 @@ from caption_assets.store.chunks import Mask
 from caption_assets.store.earlier import as_captioned
 from caption_assets.store.edits import BY_HAND, NOT_WANTED
 from caption_assets.store.records import Record, content_hash
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import entries
 
 
@@ -23,15 +23,15 @@ class OnlyCaptions:
     It holds a byte for each row, and eight more for each caption.
     """
 
-    def __init__(self, revision: Revision, *, deleted: bool) -> None:
+    def __init__(self, snapshot: Snapshot, *, deleted: bool) -> None:
         """With `deleted`, a record of a row that the source no longer has counts only if its
         picture is known to be in another row."""
         self._lacking: dict[str, Mask] = {}
-        for shard in revision.shards:
+        for shard in snapshot.shards:
             self._lacking[shard.id] = np.ones(shard.rows or 0, bool)
             self._lacking[shard.id][list(shard.removed)] = False
         captioned, self._failed = array("Q"), set[int]()
-        for entry in entries(revision):
+        for entry in entries(snapshot):
             record = entry.record
             if has_model_caption(record) or record.reason in NOT_WANTED:
                 self._lacking[record.shard][record.row] = False
@@ -40,7 +40,7 @@ class OnlyCaptions:
                 self._failed.add(_short_hash(record))
         self._captioned = np.sort(np.asarray(captioned))
         # A skipped row was never hashed, so any old record might be its picture's.
-        self._may_be_skipped = not deleted and any(chunk.skipped for chunk in revision.chunks())
+        self._may_be_skipped = not deleted and any(chunk.skipped for chunk in snapshot.chunks())
 
     def among(self, records: Iterable[Record]) -> Mask:
         return np.array([self._is_one(record) for record in records], bool)

@@ -24,7 +24,7 @@ from caption_assets.store.measures import MeasureFiles
 from caption_assets.store.records import content_hash, from_table
 from caption_assets.store.result_files import SEALED, ResultFile
 from caption_assets.store.results import Results
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.spending import Ledger
 from caption_assets.store.table import entries
 from caption_assets.store.tally import add_up
@@ -55,14 +55,14 @@ class PrunePlan:
         return bool(self.old_manifests) or any(removal.staying for removal in self.removals)
 
 
-def plan_prune(revision: Revision, *, deleted: bool, everything: bool = False) -> PrunePlan:
+def plan_prune(snapshot: Snapshot, *, deleted: bool, everything: bool = False) -> PrunePlan:
     """`everything` gives up rows' only captions too."""
-    _refuse_unless_idle_and_complete(revision)
-    only = cache(lambda: OnlyCaptions(revision, deleted=deleted))
-    removed = {shard.id: set(shard.removed) for shard in revision.shards}
+    _refuse_unless_idle_and_complete(snapshot)
+    only = cache(lambda: OnlyCaptions(snapshot, deleted=deleted))
+    removed = {shard.id: set(shard.removed) for shard in snapshot.shards}
     removals = []
-    for results in Results.of_all_recipes(revision.dataset.storage):
-        in_force = results.recipe_id == revision.manifest.recipe_id
+    for results in Results.of_all_recipes(snapshot.dataset.storage):
+        in_force = results.recipe_id == snapshot.manifest.recipe_id
         if in_force and not deleted:
             continue
         removals.append(removal := Removal(results))
@@ -81,32 +81,32 @@ def plan_prune(revision: Revision, *, deleted: bool, everything: bool = False) -
                 if not stays.all():
                     removal.staying[shard_id, file] = stays
                     removal.captions += sum(map(has_model_caption, compress(records, ~stays)))
-    old_manifests = len(revision.dataset.manifest_numbers()) - 1 if deleted else 0
+    old_manifests = len(snapshot.dataset.manifest_numbers()) - 1 if deleted else 0
     return PrunePlan(removals, old_manifests, deleted)
 
 
-def prune(revision: Revision, plan: PrunePlan) -> None:
+def prune(snapshot: Snapshot, plan: PrunePlan) -> None:
     """Each step leaves a whole store, so an interrupted prune is simply given again."""
-    _refuse_unless_idle_and_complete(revision)
-    dataset = revision.dataset
+    _refuse_unless_idle_and_complete(snapshot)
+    dataset = snapshot.dataset
 
     def pruned(latest: Manifest | None) -> Manifest:
-        if latest is None or latest.number != revision.manifest.number:
+        if latest is None or latest.number != snapshot.manifest.number:
             raise UsageError("The dataset changed after this prune was planned. Give it again.")
-        shards = tuple(revision.shards)
+        shards = tuple(snapshot.shards)
         if plan.deleted:
             shards = tuple(without_removed_names(shard, dataset.blobs) for shard in shards)
         return replace(
             latest,
             prunes=latest.prunes + 1,
             listing=replace(latest.listing, shards=shards),
-            places={shard.id: revision.place(shard) for shard in shards},
+            places={shard.id: snapshot.place(shard) for shard in shards},
         )
 
     manifest = dataset.commit(pruned)
     delete_journal(manifest.dataset_id)
     # What `try` spent is kept among its captions, until it is folded into the dataset's sum.
-    (ledger := Ledger(dataset)).begin(revision)
+    (ledger := Ledger(dataset)).begin(snapshot)
     ledger.fold()
     tries.forget(dataset.store, dataset.name)
     # Key files hold hashes of the pictures and URLs that are to be forgotten.
@@ -117,8 +117,8 @@ def prune(revision: Revision, plan: PrunePlan) -> None:
         index.catch_up(lambda _: None)
     if plan.deleted:
         dataset.storage.delete_folder("damaged")
-        forget_deleted_rows(revision)
-        shown = (content_hash(entry.record.pictures) for entry in entries(revision))
+        forget_deleted_rows(snapshot)
+        shown = (content_hash(entry.record.pictures) for entry in entries(snapshot))
         forget_pictures(dataset.storage, shown)
         dataset.storage.delete_folder("manifests/counts")
         dataset.forget_manifests_before(manifest.number)
@@ -131,17 +131,17 @@ def prune(revision: Revision, plan: PrunePlan) -> None:
         blobs.delete([entry.name for entry in blobs.files("") if entry.name not in used])
 
 
-def _refuse_unless_idle_and_complete(revision: Revision) -> None:
-    if workers := live_workers(revision.dataset.storage):
+def _refuse_unless_idle_and_complete(snapshot: Snapshot) -> None:
+    if workers := live_workers(snapshot.dataset.storage):
         raise UsageError(
-            f"A run of {revision.name} is under way on {workers[0].process.host}, and may yet "
+            f"A run of {snapshot.name} is under way on {workers[0].process.host}, and may yet "
             "reuse old results. Prune when it has ended."
         )
-    tally = add_up(account(revision).values())
-    if tally.missing or revision.uncounted():
+    tally = add_up(account(snapshot).values())
+    if tally.missing or snapshot.uncounted():
         raise UsageError(
             f"{tally.describe_missing()} They may yet reuse old results, so finish with "
-            f"`caption-assets run {revision.name}` before you prune."
+            f"`caption-assets run {snapshot.name}` before you prune."
         )
 
 

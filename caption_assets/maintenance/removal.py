@@ -23,7 +23,7 @@ from caption_assets.store.accounting import account
 from caption_assets.store.claims import live_workers
 from caption_assets.store.datasets import NAME, Dataset, Store
 from caption_assets.store.edits import load_edits
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.tally import add_up
 
 OWN_FILES = ("dataset.yaml", "dataset.yaml.old")
@@ -66,18 +66,18 @@ class Contents:
 
 
 def contents(dataset: Dataset) -> Contents:
-    revision = Revision(dataset)
+    snapshot = Snapshot(dataset)
     earlier = [
-        _captioned(Revision(dataset, replace(revision.manifest, recipe_id=recipe_id)))
+        _captioned(Snapshot(dataset, replace(snapshot.manifest, recipe_id=recipe_id)))
         for recipe_id in dataset.storage.folders("results")
-        if recipe_id != revision.manifest.recipe_id
+        if recipe_id != snapshot.manifest.recipe_id
     ]
     edits = len(load_edits(dataset.storage))
-    return Contents(_captioned(revision), len(earlier), sum(earlier), edits)
+    return Contents(_captioned(snapshot), len(earlier), sum(earlier), edits)
 
 
-def _captioned(revision: Revision) -> int:
-    return add_up(account(revision).values()).captioned
+def _captioned(snapshot: Snapshot) -> int:
+    return add_up(account(snapshot).values()).captioned
 
 
 def remove(dataset: Dataset) -> Departure:
@@ -108,9 +108,9 @@ def refuse_if_in_use(dataset: Dataset) -> None:
             f"A run of {dataset.name} is under way on {workers[0].process.host}. Stop it or let "
             "it end, and then give this command again."
         )
-    if (revision := _readable(dataset)) and "://" not in dataset.storage.root:
-        source, folder = revision.manifest.settings["source"], Path(dataset.storage.root).resolve()
-        for location in filter(None, (revision.manifest.listing.root, source.get("picture_root"))):
+    if (snapshot := _readable(dataset)) and "://" not in dataset.storage.root:
+        source, folder = snapshot.manifest.settings["source"], Path(dataset.storage.root).resolve()
+        for location in filter(None, (snapshot.manifest.listing.root, source.get("picture_root"))):
             path = Path(location).resolve()
             if path == folder or any(path.is_relative_to(folder / own) for own in OWN_FOLDERS):
                 raise UsageError(
@@ -151,10 +151,10 @@ def begin_departure(dataset: Dataset, new_name: str | None = None) -> Departure:
     if copies and abandoned and NAME.fullmatch(abandoned) and not store.has(abandoned):
         delete_files(Dataset(store, abandoned))
     departure = Departure(new_name=new_name)
-    if revision := _readable(dataset):
+    if snapshot := _readable(dataset):
         departure = Departure(
-            revision.manifest.dataset_id,
-            list(revision.assets()),
+            snapshot.manifest.dataset_id,
+            list(snapshot.assets()),
             new_name,
             spools.folder_of(dataset),
         )
@@ -181,10 +181,10 @@ def present_or_leaving(store: Store, name: str) -> Dataset:
     return store.dataset(name)
 
 
-def _readable(dataset: Dataset) -> Revision | None:
+def _readable(dataset: Dataset) -> Snapshot | None:
     """A dataset whose manifest is damaged must still be removable."""
     with suppress(CaptionAssetsError, msgspec.DecodeError):
-        return Revision(dataset)
+        return Snapshot(dataset)
     return None
 
 

@@ -15,7 +15,7 @@ from caption_assets.maintenance import removal
 from caption_assets.maintenance.removal import Departure
 from caption_assets.store import tries
 from caption_assets.store.datasets import NAME, Dataset
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.storage import Storage
 
 _NAMED_BY_CONTENT = ("results/", "damaged/", "index/", "manifests/blobs/")
@@ -55,7 +55,7 @@ def rename(old: Dataset, new_name: str) -> Departure:
     store, new = old.store, Dataset(old.store, new_name)
     departure = removal.read_departure(old) or Departure()
     if store.has(old.name):
-        Revision(old)  # A dataset that this version cannot read is left untouched.
+        Snapshot(old)  # A dataset that this version cannot read is left untouched.
         departure = removal.begin_departure(old, new_name)
         if "://" not in store.location and not store.has(new_name):
             _move(old, new)

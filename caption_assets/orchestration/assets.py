@@ -22,7 +22,7 @@ from caption_assets.pipeline.options import ChunkReport, Options
 from caption_assets.sources.base import Shard
 from caption_assets.store.accounting import account
 from caption_assets.store.chunks import Chunk
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.tally import add_up
 
 _Event = AssetEvent | dg.AssetCheckResult | dg.MaterializeResult[None]
@@ -55,37 +55,37 @@ def shard_asset(
     def shard(context: dg.AssetExecutionContext):  # type: ignore[no-untyped-def]
         # Must stay a generator: after a plain return, Dagster marks the whole range materialized.
         with step_on(context.op_execution_context, binding) as step:
-            yield from _materialize(context, step, step.revision(), asset)
+            yield from _materialize(context, step, step.snapshot(), asset)
 
     return shard
 
 
 def _materialize(
-    context: dg.AssetExecutionContext, step: Step, revision: Revision, asset: str
+    context: dg.AssetExecutionContext, step: Step, snapshot: Snapshot, asset: str
 ) -> Iterator[_Event]:
-    key = shard_key(revision.name, asset)
-    chunks = list(revision.chunks(revision.assets().get(asset, [])))
+    key = shard_key(snapshot.name, asset)
+    chunks = list(snapshot.chunks(snapshot.assets().get(asset, [])))
     asked: list[Chunk] = []
     stopped_by = None
     if context.selected_asset_keys:
         by_key = {chunk.partition: chunk for chunk in chunks}
-        keys = _asked_keys(context, revision, by_key.keys())
+        keys = _asked_keys(context, snapshot, by_key.keys())
         asked = [by_key[one] for one in keys if one in by_key]
         for stale in (one for one in keys if one not in by_key):
             text = "This key is out of date. The same backfill captions its rows under new keys."
             yield dg.AssetMaterialization(key, partition=stale, description=text)
-        stopped_by = yield from _caption(step, revision, asked)
+        stopped_by = yield from _caption(step, snapshot, asked)
 
-    tallies = account(revision, chunks)
+    tallies = account(snapshot, chunks)
     left = add_up(tallies[chunk] for chunk in asked)
-    has_dependant = captions_key(revision.name) in internals.selected_assets(context.run)
+    has_dependant = captions_key(snapshot.name) in internals.selected_assets(context.run)
     if context.selected_asset_keys and has_dependant and not left.missing:
         # Dagster skips the run's later steps unless this one has an output. An output blanks the
         # metadata of the whole range, so each chunk is reported again after it.
         yield dg.MaterializeResult(asset_key=key)
-        reports = ChunkReports(revision)
+        reports = ChunkReports(snapshot)
         yield from (reports.materialization(chunk, tallies[chunk]) for chunk in asked)
-    yield from check_results(context, evaluations(revision, key, tallies))
+    yield from check_results(context, evaluations(snapshot, key, tallies))
     # The error waits until here, so that a failed run leaves true counts in its checks.
     if stopped_by:
         raise stopped_by
@@ -95,39 +95,39 @@ def _materialize(
 
 
 def _caption(
-    step: Step, revision: Revision, asked: list[Chunk]
+    step: Step, snapshot: Snapshot, asked: list[Chunk]
 ) -> Generator[AssetEvent, None, CaptionAssetsError | None]:
     """Returns the error that kept it from finishing `asked`, if any did."""
-    tallies, reports, run = account(revision, asked), ChunkReports(revision), step.context.run
+    tallies, reports, run = account(snapshot, asked), ChunkReports(snapshot), step.context.run
     # These come first: a run that fails turns red whatever it has not reported.
     for chunk, tally in tallies.items():
         if not tally.missing:
             yield reports.materialization(chunk, tally)
-    ahead = queued_chunks(step.context.instance, run, revision)
+    ahead = queued_chunks(step.context.instance, run, snapshot)
     stopped_by = None
     try:
-        for report in step.caption(revision, tallies, Options(run.run_id, read_ahead=ahead)):
+        for report in step.caption(snapshot, tallies, Options(run.run_id, read_ahead=ahead)):
             if not isinstance(report, ChunkReport):
                 yield report
             elif report.chunk in tallies and not report.tally.missing:
                 yield reports.materialization(report.chunk, report.tally)
     except CaptionAssetsError as error:
-        if add_up(account(revision, asked).values()).missing:
+        if add_up(account(snapshot, asked).values()).missing:
             stopped_by = error
         else:
             step.notify(f"Stopped reading ahead for the next run: {error}")
     if totals := step.progress.totals(with_rate=BACKFILL_TAG not in run.tags):
-        metadata = dataset_metadata(revision, account(revision)) | totals
-        yield dg.AssetObservation(captions_key(revision.name), metadata=metadata)
+        metadata = dataset_metadata(snapshot, account(snapshot)) | totals
+        yield dg.AssetObservation(captions_key(snapshot.name), metadata=metadata)
     return stopped_by
 
 
 def _asked_keys(
-    context: dg.AssetExecutionContext, revision: Revision, current: Collection[str]
+    context: dg.AssetExecutionContext, snapshot: Snapshot, current: Collection[str]
 ) -> Sequence[str]:
     remedy = (
-        f"`caption-assets status {revision.name} --partitions` lists them, and "
-        f"{revision.name}/dataset/captions needs none."
+        f"`caption-assets status {snapshot.name} --partitions` lists them, and "
+        f"{snapshot.name}/dataset/captions needs none."
     )
     if not (context.has_partition_key or context.has_partition_key_range):
         raise UsageError(f"Choose partitions: {remedy}")
@@ -135,7 +135,7 @@ def _asked_keys(
     if not keys:
         raise UsageError("That range holds no partition. Give its first key before its last.")
     stale = [key for key in keys if key not in current]
-    if stale and not _captions_follow(context, revision.name):
+    if stale and not _captions_follow(context, snapshot.name):
         raise UsageError(
             f"The partition {stale[0]} is out of date: the source or the recipe has changed. "
             f"Choose among the present ones: {remedy}"

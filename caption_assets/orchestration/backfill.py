@@ -10,7 +10,7 @@ from caption_assets.orchestration.names import DATASET_TAG, RETRY_DEAD_RUNS
 from caption_assets.orchestration.webserver import Webserver, WebserverError
 from caption_assets.store.chunks import Chunk
 from caption_assets.store.datasets import Store
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.tally import Tally
 
 PATIENCE_SECONDS = 60
@@ -58,19 +58,19 @@ def _not_ready(webserver: Webserver, store: Store) -> str:
     return ""
 
 
-def submit(webserver: Webserver, revision: Revision, tallies: Mapping[Chunk, Tally]) -> str:
+def submit(webserver: Webserver, snapshot: Snapshot, tallies: Mapping[Chunk, Tally]) -> str:
     """Returns the backfill's id."""
     by_asset = incomplete_ranges(tallies)
-    _await_keys(webserver, revision, tallies, by_asset)
-    tags = RETRY_DEAD_RUNS | {DATASET_TAG: revision.name}
+    _await_keys(webserver, snapshot, tallies, by_asset)
+    tags = RETRY_DEAD_RUNS | {DATASET_TAG: snapshot.name}
     params = {
         # An asset that is named twice keeps only its last range.
         "partitionsByAssets": [
-            {"assetKey": {"path": [revision.name, asset]}, "partitions": {"ranges": ranges}}
+            {"assetKey": {"path": [snapshot.name, asset]}, "partitions": {"ranges": ranges}}
             for asset, ranges in by_asset.items()
         ],
         "tags": [{"key": key, "value": value} for key, value in tags.items()],
-        "title": f"Missing rows of {revision.name}"[:255],
+        "title": f"Missing rows of {snapshot.name}"[:255],
     }
     result = webserver.ask(_LAUNCH, params=params)["launchPartitionBackfill"]
     if "backfillId" not in result:
@@ -79,13 +79,13 @@ def submit(webserver: Webserver, revision: Revision, tallies: Mapping[Chunk, Tal
 
 
 def _await_keys(
-    webserver: Webserver, revision: Revision, chunks: Iterable[Chunk], assets: Collection[str]
+    webserver: Webserver, snapshot: Snapshot, chunks: Iterable[Chunk], assets: Collection[str]
 ) -> None:
     """A range means the wrong partitions until the upkeep sensor has registered these keys."""
     wanted: dict[str, list[str]] = {asset: [] for asset in assets}
     for chunk in chunks:
         wanted.get(chunk.place.asset, []).append(chunk.partition)
-    paths = [{"path": [revision.name, asset]} for asset in assets]
+    paths = [{"path": [snapshot.name, asset]} for asset in assets]
     deadline = time.monotonic() + PATIENCE_SECONDS
     while True:
         nodes = webserver.ask(_KEYS, assets=paths)["assetNodes"]
@@ -93,7 +93,7 @@ def _await_keys(
             return
         if time.monotonic() > deadline:
             raise WebserverError(
-                f"Dagster's partitions of {revision.name} are out of date. They are put right "
+                f"Dagster's partitions of {snapshot.name} are out of date. They are put right "
                 "once no backfill of it is under way, while the upkeep sensor is on."
             )
         time.sleep(1)

@@ -18,9 +18,9 @@ from caption_assets.orchestration.names import identifier
 from caption_assets.orchestration.resources import CaptionEngine, CaptionStore
 from caption_assets.orchestration.sensors import dataset_schedules, dataset_sensors
 from caption_assets.orchestration.upkeep import upkeep_sensor
-from caption_assets.orchestration.webserver import revisions
+from caption_assets.orchestration.webserver import snapshots
 from caption_assets.store.datasets import Store
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 
 def build_defs(
@@ -35,7 +35,7 @@ def build_defs(
     `CaptionDatasetComponent` declares is left to that component.
     """
     opened = store.open() if isinstance(store, CaptionStore) else Store(store)
-    loaded = revisions(opened)
+    loaded = snapshots(opened)
     # One code location may hold several stores.
     keys = ResourceKeys(f"_{digest(opened.location, length=6)}" if store else "")
     resources = keys.bound_to(store if isinstance(store, CaptionStore) else opened, engine)
@@ -44,10 +44,10 @@ def build_defs(
         resources=resources,
     )
     own: list[dg.Definitions] = []
-    for revision in loaded:
-        with isolated(revision.name):
-            binding = Binding(revision.dataset, keys)
-            own.append(dataset_defs(binding, resources, revision.manifest.settings, revision))
+    for snapshot in loaded:
+        with isolated(snapshot.name):
+            binding = Binding(snapshot.dataset, keys)
+            own.append(dataset_defs(binding, resources, snapshot.manifest.settings, snapshot))
     return dg.Definitions.merge(shared, *own) if own else shared
 
 
@@ -55,11 +55,11 @@ def dataset_defs(
     binding: Binding,
     resources: Mapping[str, Any],
     settings: dict[str, Any],
-    revision: Revision | None,
+    snapshot: Snapshot | None,
 ) -> dg.Definitions:
-    """One dataset's, to be merged with `resources`. With no revision, it has no shards."""
+    """One dataset's, to be merged with `resources`. With no snapshot, it has no shards."""
     name, watch = identifier(binding.dataset), settings.get("watch", {})
-    shards = revision.assets() if revision else {}
+    shards = snapshot.assets() if snapshot else {}
     job = caption_missing_job(binding, resources)
     own = dg.Definitions(
         assets=[

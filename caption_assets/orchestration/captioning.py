@@ -22,7 +22,7 @@ from caption_assets.orchestration.webserver import reload_if_behind
 from caption_assets.pipeline.options import ChunkReport, Options
 from caption_assets.store.accounting import account
 from caption_assets.store.chunks import Chunk
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.tally import Tally
 
 
@@ -30,7 +30,7 @@ from caption_assets.store.tally import Tally
 class Captioned:
     """How a run left the dataset."""
 
-    revision: Revision
+    snapshot: Snapshot
     tallies: dict[Chunk, Tally]
     stopped_by: CaptionAssetsError | None
     """To be raised once the dataset's checks have their true counts."""
@@ -39,27 +39,27 @@ class Captioned:
 
 
 def caption_missing(
-    step: Step, revision: Revision, options: Options
+    step: Step, snapshot: Snapshot, options: Options
 ) -> Generator[AssetEvent, None, Captioned]:
     """Stream through every incomplete chunk. Yields the shards' events, and the progress."""
-    instance, reports = step.context.instance, ChunkReports(revision)
+    instance, reports = step.context.instance, ChunkReports(snapshot)
     # The engine need not wait for this, which takes seconds for a large new dataset.
     thread = step.engine.hold(ThreadPoolExecutor(1, "dagster"))
-    told = thread.submit(_bring_up_to_date, instance, revision)
-    uncounted = revision.uncounted()
+    told = thread.submit(_bring_up_to_date, instance, snapshot)
+    uncounted = snapshot.uncounted()
     counted_late = {shard.id for shard in uncounted}
     worked_on = set()
     stopped_by = None
-    tallies, changed = account(revision), False
+    tallies, changed = account(snapshot), False
     try:
-        for report in step.caption(revision, tallies, options, uncounted):
+        for report in step.caption(snapshot, tallies, options, uncounted):
             if not isinstance(report, ChunkReport):
                 yield report
                 continue
             told.result()
             chunk, changed = report.chunk, True
             if chunk.shard.id in counted_late:
-                name = partitions_name(revision.name, chunk.place.asset)
+                name = partitions_name(snapshot.name, chunk.place.asset)
                 internals.add_partitions(instance, name, [chunk.partition])
             if report.rows:
                 worked_on.add(chunk.place.asset)
@@ -70,16 +70,16 @@ def caption_missing(
 
     told.result()
     if uncounted:
-        revision = Revision(revision.dataset, revision.manifest)
-        register_partitions(instance, revision)
+        snapshot = Snapshot(snapshot.dataset, snapshot.manifest)
+        register_partitions(instance, snapshot)
     if changed or uncounted or stopped_by or any(tally.missing for tally in tallies.values()):
-        tallies = account(revision)
-    yield from (found := list(colour_events(instance, revision, tallies)))
-    yield from check_events(instance, revision, tallies, always=worked_on)
-    return Captioned(revision, tallies, stopped_by, bool(worked_on or found))
+        tallies = account(snapshot)
+    yield from (found := list(colour_events(instance, snapshot, tallies)))
+    yield from check_events(instance, snapshot, tallies, always=worked_on)
+    return Captioned(snapshot, tallies, stopped_by, bool(worked_on or found))
 
 
-def _bring_up_to_date(instance: dg.DagsterInstance, revision: Revision) -> None:
-    fail_dead_runs(instance, revision.dataset)
-    register_partitions(instance, revision)
-    reload_if_behind(revision.dataset.store)
+def _bring_up_to_date(instance: dg.DagsterInstance, snapshot: Snapshot) -> None:
+    fail_dead_runs(instance, snapshot.dataset)
+    register_partitions(instance, snapshot)
+    reload_if_behind(snapshot.dataset.store)

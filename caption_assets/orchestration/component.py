@@ -19,7 +19,7 @@ from caption_assets.orchestration.resources import CaptionEngine, CaptionStore
 from caption_assets.orchestration.scaffolding import DatasetScaffolder
 from caption_assets.orchestration.sensors import is_cron
 from caption_assets.orchestration.upkeep import upkeep_sensor
-from caption_assets.orchestration.webserver import revisions
+from caption_assets.orchestration.webserver import snapshots
 from caption_assets.settings.dataset import Settings
 from caption_assets.settings.reading import read_yaml, validate
 from caption_assets.store.datasets import NAME, STORE_VARIABLE, Dataset, Store
@@ -81,7 +81,7 @@ class CaptionDatasetComponent(dg.Component, dg.Resolvable):
         dataset = Dataset(store, self.name)
         name = identifier(dataset)
         binding = Binding(dataset, ResourceKeys(f"_of_{name}"), declaration)
-        loaded = revisions(store, self.name)
+        loaded = snapshots(store, self.name)
         resource = self.store if isinstance(self.store, CaptionStore) else store
         resources = binding.keys.bound_to(resource, engine)
         shared = dg.Definitions(

@@ -72,12 +72,12 @@ def source_asset(binding: Binding) -> dg.AssetsDefinition:
 def _source(context: dg.AssetExecutionContext, step: Step) -> Iterator[_Event]:
     followed = follow(step, commit=bool(context.selected_asset_keys))
     if context.selected_asset_keys:
-        revision = step.revision()
-        register_partitions(context.instance, revision)
+        snapshot = step.snapshot()
+        register_partitions(context.instance, snapshot)
         yield dg.MaterializeResult(
-            asset_key=source_key(revision.name),
-            data_version=dg.DataVersion(source_version(revision)),
-            metadata=source_metadata(revision),
+            asset_key=source_key(snapshot.name),
+            data_version=dg.DataVersion(source_version(snapshot)),
+            metadata=source_metadata(snapshot),
         )
         reload_if_behind(step.dataset.store)
     yield from check_results(context, followed.evaluations(step.dataset.name))
@@ -115,20 +115,20 @@ def _captions(
         if not context.selected_asset_keys:
             raise Incomplete(f"There is nothing to check yet. Materialize {name}/dataset/source.")
         yield from follow(step).evaluations(name)
-        yield from source_events(context.instance, step.revision())
-    revision = step.revision()
+        yield from source_events(context.instance, step.snapshot())
+    snapshot = step.snapshot()
     if not context.selected_asset_keys:
-        yield from check_results(context, evaluations(revision, key, account(revision)))
+        yield from check_results(context, evaluations(snapshot, key, account(snapshot)))
         return
 
     options = Options(context.run.run_id, retry_failed=config.retry_failed, processes=None)
-    done = yield from caption_missing(step, revision, options)
-    revision, tallies, totals = done.revision, done.tallies, step.progress.totals()
-    if lack := shortfall(revision, tallies):
-        yield from captions_events(context.instance, revision, tallies, totals)
+    done = yield from caption_missing(step, snapshot, options)
+    snapshot, tallies, totals = done.snapshot, done.tallies, step.progress.totals()
+    if lack := shortfall(snapshot, tallies):
+        yield from captions_events(context.instance, snapshot, tallies, totals)
     elif not done.stopped_by:
-        version = captions_version(revision, tallies)
-        metadata = settled_metadata(revision, tallies, version) | totals
+        version = captions_version(snapshot, tallies)
+        metadata = settled_metadata(snapshot, tallies, version) | totals
         yield dg.MaterializeResult(
             asset_key=key, data_version=dg.DataVersion(version), metadata=metadata
         )
@@ -136,7 +136,7 @@ def _captions(
             # Dagster ties a result to the shards as they were when the step began, so it would
             # call this one unsynced. An event of our own is judged by its time instead.
             yield dg.AssetMaterialization(key, metadata=metadata, tags={DATA_VERSION_TAG: version})
-    yield from check_results(context, evaluations(revision, key, tallies))
+    yield from check_results(context, evaluations(snapshot, key, tallies))
     if done.stopped_by:
         raise done.stopped_by
     if lack:

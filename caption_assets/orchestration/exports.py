@@ -21,7 +21,7 @@ from caption_assets.orchestration.step import Step, step_on
 from caption_assets.orchestration.store_watch import StoreWatch
 from caption_assets.store.accounting import account
 from caption_assets.store.datasets import Dataset
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from caption_assets.settings.exports import ExportSettings
@@ -107,22 +107,22 @@ def _materialize(
     remedy = f"Materialize {step.dataset.name}/dataset/captions first."
     if not step.dataset.store.has(step.dataset.name):
         raise Incomplete(f"Nothing is captioned yet. {remedy}")
-    revision = Revision(step.dataset)
-    if not (settings := _exports(step.binding, revision).get(name)):
-        raise UsageError(f"{revision.dataset.settings_path} no longer names the export '{name}'.")
+    snapshot = Snapshot(step.dataset)
+    if not (settings := _exports(step.binding, snapshot).get(name)):
+        raise UsageError(f"{snapshot.dataset.settings_path} no longer names the export '{name}'.")
     # Taken first: whatever changes while the export runs then makes it out of date.
-    version = _version(settings, content_version(revision))
+    version = _version(settings, content_version(snapshot))
     if _is_left_to_another_run(step, name, settings, version):
         step.notify("Another run has written this export, or is about to.")
         return
-    if lack := shortfall(revision, tallies := account(revision)):
+    if lack := shortfall(snapshot, tallies := account(snapshot)):
         raise Incomplete(f"{lack} {remedy}")
     # After an edit, this run may be the first to see that the captions have changed.
-    yield from captions_events(step.context.instance, revision, tallies)
-    share = captioned_share(revision)
+    yield from captions_events(step.context.instance, snapshot, tallies)
+    share = captioned_share(snapshot)
     if not config.accept_fall:
         _refuse_a_fall(step.dataset, name, settings, share)
-    outcome = export(revision, settings, step.notify)
+    outcome = export(snapshot, settings, step.notify)
     if not outcome.rows:
         raise CaptionAssetsError("\n".join(outcome.warnings))
     save_receipt(step.dataset, outcome.target, share)
@@ -185,18 +185,18 @@ def _tick(
     fail_dead_runs(instance, dataset)
     if is_busy(instance, dataset):
         return dg.SensorResult(skip_reason="A run of this dataset is under way.")
-    revision, last = Revision(dataset), RetryCursor.stored_in(cursor)
+    snapshot, last = Snapshot(dataset), RetryCursor.stored_in(cursor)
     watch = last.watch
-    listed = watch.update(revision, outside=sidecars_version(revision))
-    content, stale = watch.remembered("content", lambda: content_version(revision)), {}
-    for name, settings in _exports(binding, revision).items():
+    listed = watch.update(snapshot, outside=sidecars_version(snapshot))
+    content, stale = watch.remembered("content", lambda: content_version(snapshot)), {}
+    for name, settings in _exports(binding, snapshot).items():
         version, key = _version(settings, content), export_key(dataset.name, name)
         if name in names and (version != _exported(instance, key) or _is_lost(dataset, settings)):
             stale[name] = version
     retries = last.for_state(digest(stale))
     if not stale:
         return retries.skip("Every export is up to date.")
-    lack = watch.remembered("shortfall", lambda: shortfall(revision, account(revision)) or "")
+    lack = watch.remembered("shortfall", lambda: shortfall(snapshot, account(snapshot)) or "")
     if reason := lack or retries.reason_to_wait(interval):
         return retries.skip(reason)
     if listed is None:
@@ -207,13 +207,13 @@ def _tick(
     return retries.launch(asset_selection=keys, tags={UNATTENDED_TAG: dataset.name})
 
 
-def _exports(binding: Binding, revision: Revision) -> dict[str, "ExportSettings"]:
+def _exports(binding: Binding, snapshot: Snapshot) -> dict[str, "ExportSettings"]:
     """A declaration's hold at once, since they change no caption."""
     from caption_assets.settings.reading import validate
 
     if declaration := binding.declaration:
         return validate(declaration.values, declaration.origin).exports
-    return revision.settings.exports
+    return snapshot.settings.exports
 
 
 def _version(settings: "ExportSettings", content: str) -> str:

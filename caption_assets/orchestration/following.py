@@ -14,7 +14,7 @@ from caption_assets.orchestration.reports import table
 from caption_assets.orchestration.step import Step
 from caption_assets.store.datasets import Dataset
 from caption_assets.store.declared import declared_in, declared_model, mark_as_declared
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 _Values = dict[str, Any]
 _NOBODY_ASKED = {
@@ -94,11 +94,11 @@ def _check_takeover(
     notify(Alert(f"Taking over '{dataset.name}', which was {was}."))
 
 
-def pending_settings(binding: Binding, revision: Revision) -> list[str]:
+def pending_settings(binding: Binding, snapshot: Snapshot) -> list[str]:
     # The engine resource is at hand only in a run, and only its endpoint can name such a model.
-    if any(stage.settings.model is None for stage in revision.recipe.chat_stages):
+    if any(stage.settings.model is None for stage in snapshot.recipe.chat_stages):
         return []
-    return _wanted_and_pending(binding, revision.dataset, {})[1]
+    return _wanted_and_pending(binding, snapshot.dataset, {})[1]
 
 
 def _wanted(
@@ -123,7 +123,7 @@ def _wanted_and_pending(
 ) -> tuple[_Values, list[str]]:
     from caption_assets.intake.pending import pending_changes
 
-    latest = Revision(dataset).manifest
+    latest = Snapshot(dataset).manifest
     try:
         values = _wanted(binding, dataset, engine, lambda _: None)
         return values, pending_changes(dataset, latest, values)

@@ -89,13 +89,13 @@ def _run(step: Step, config: CaptionMissing) -> Iterator[AssetEvent | dg.Output[
             internals.tag_run(instance, run.run_id, {FOLLOWED_TAG: change})
     elif step.binding.terminal and step.binding.terminal.has_listed:
         yield from news(instance, Followed().evaluations(name))
-    revision = step.revision(config.manifest)
-    yield from source_events(instance, revision)
+    snapshot = step.snapshot(config.manifest)
+    yield from source_events(instance, snapshot)
 
-    done = yield from caption_missing(step, revision, options)
+    done = yield from caption_missing(step, snapshot, options)
     totals = step.progress.totals(with_rate=not config.worker)
-    yield from captions_events(instance, done.revision, done.tallies, totals)
-    checks = evaluations(done.revision, captions_key(name), done.tallies)
+    yield from captions_events(instance, done.snapshot, done.tallies, totals)
+    checks = evaluations(done.snapshot, captions_key(name), done.tallies)
     yield from checks if totals else news(instance, checks)
     if done.stopped_by:
         raise done.stopped_by

@@ -16,7 +16,7 @@ from caption_assets.orchestration.reports import ChunkReports, by_asset, evaluat
 from caption_assets.sources.base import Shard
 from caption_assets.store.accounting import account
 from caption_assets.store.chunks import Chunk
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.tally import Tally
 
 AssetEvent = dg.AssetMaterialization | dg.AssetObservation | dg.AssetCheckEvaluation
@@ -32,15 +32,15 @@ def partitions_def(dataset_name: str, asset: str) -> dg.DynamicPartitionsDefinit
     return dg.DynamicPartitionsDefinition(name=partitions_name(dataset_name, asset))
 
 
-def register_partitions(instance: dg.DagsterInstance, revision: Revision) -> bool:
+def register_partitions(instance: dg.DagsterInstance, snapshot: Snapshot) -> bool:
     """Give each asset exactly its chunks' keys, in row order. False if some must wait."""
-    keys: dict[str, list[str]] = {asset: [] for asset in revision.assets()}
-    for chunk in revision.chunks():
+    keys: dict[str, list[str]] = {asset: [] for asset in snapshot.assets()}
+    for chunk in snapshot.chunks():
         keys[chunk.place.asset].append(chunk.partition)
     # Deleting a key fails any live backfill that holds it.
-    may_delete = not internals.live_backfill(instance, revision.name)
+    may_delete = not internals.live_backfill(instance, snapshot.name)
     exact = [
-        _register(instance, partitions_name(revision.name, asset), wanted, may_delete)
+        _register(instance, partitions_name(snapshot.name, asset), wanted, may_delete)
         for asset, wanted in keys.items()
     ]
     return all(exact)
@@ -85,22 +85,22 @@ def forget_shards(instance: dg.DagsterInstance, name: str, assets: Collection[st
             instance.delete_dynamic_partition(partitions_name(name, asset), key)
 
 
-def forget_removed_shards(instance: dg.DagsterInstance, revision: Revision) -> None:
+def forget_removed_shards(instance: dg.DagsterInstance, snapshot: Snapshot) -> None:
     """Dagster's catalogue would otherwise list them for good. Call it while no run is live."""
-    forget_shards(instance, revision.name, known_shards(instance, revision.name, revision.assets()))
+    forget_shards(instance, snapshot.name, known_shards(instance, snapshot.name, snapshot.assets()))
 
 
 def colour_events(
     instance: dg.DagsterInstance,
-    revision: Revision,
+    snapshot: Snapshot,
     tallies: Mapping[Chunk, Tally],
     most: int | None = _MOST_IN_A_RUN,
 ) -> Iterator[dg.AssetMaterialization]:
     """Turn red what is green but incomplete, and yield up to `most` that should turn green."""
     lost, found = [], []
-    for asset, own in by_asset(revision, tallies).items():
-        key, keys = shard_key(revision.name, asset), [chunk.partition for chunk in own]
-        statuses = instance.get_status_by_partition(key, keys, partitions_def(revision.name, asset))
+    for asset, own in by_asset(snapshot, tallies).items():
+        key, keys = shard_key(snapshot.name, asset), [chunk.partition for chunk in own]
+        statuses = instance.get_status_by_partition(key, keys, partitions_def(snapshot.name, asset))
         for chunk, tally in own.items():
             status = (statuses or {}).get(chunk.partition)
             colour = status.value if status else None
@@ -109,15 +109,15 @@ def colour_events(
             elif not tally.missing and colour in (None, "FAILED"):
                 found.append(chunk)
     # Another run may have finished them since the tallies were taken.
-    lost = [chunk for chunk, tally in account(revision, lost).items() if tally.missing]
+    lost = [chunk for chunk, tally in account(snapshot, lost).items() if tally.missing]
     if lost:
         internals.turn_red(
             instance,
-            [(shard_key(revision.name, chunk.place.asset), chunk.partition) for chunk in lost],
-            {DATASET_TAG: revision.name},
-            _describe_lost(revision.name, lost),
+            [(shard_key(snapshot.name, chunk.place.asset), chunk.partition) for chunk in lost],
+            {DATASET_TAG: snapshot.name},
+            _describe_lost(snapshot.name, lost),
         )
-    reports = ChunkReports(revision)
+    reports = ChunkReports(snapshot)
     for chunk in found[:most]:
         yield reports.materialization(chunk, tallies[chunk])
 
@@ -133,13 +133,13 @@ def _describe_lost(name: str, lost: Sequence[Chunk]) -> str:
 
 def check_events(
     instance: dg.DagsterInstance,
-    revision: Revision,
+    snapshot: Snapshot,
     tallies: Mapping[Chunk, Tally],
     always: Collection[str] = (),
 ) -> Iterator[dg.AssetCheckEvaluation]:
     """The evaluations that would be news, and all those of the assets in `always`."""
-    for asset, own in by_asset(revision, tallies).items():
-        evaluated = evaluations(revision, shard_key(revision.name, asset), own)
+    for asset, own in by_asset(snapshot, tallies).items():
+        evaluated = evaluations(snapshot, shard_key(snapshot.name, asset), own)
         yield from evaluated if asset in always else news(instance, evaluated)
 
 
@@ -150,18 +150,18 @@ def news(
 
 
 def unchecked_assets(
-    instance: dg.DagsterInstance, revision: Revision
+    instance: dg.DagsterInstance, snapshot: Snapshot
 ) -> dict[dg.AssetKey, list[Shard]]:
     """The assets with a check that has no result and no live run to give one, and their shards."""
-    assets = {shard_key(revision.name, asset): own for asset, own in revision.assets().items()}
-    assets[captions_key(revision.name)] = revision.shards
+    assets = {shard_key(snapshot.name, asset): own for asset, own in snapshot.assets().items()}
+    assets[captions_key(snapshot.name)] = snapshot.shards
     keys = [dg.AssetCheckKey(key, check) for key in assets for check in (COMPLETE, NO_FAILED_ROWS)]
     without = internals.checks_without_result(instance, keys)
     return {key.asset_key: assets[key.asset_key] for key in without}
 
 
 def corrections(
-    instance: dg.DagsterInstance, revision: Revision, tallies: Mapping[Chunk, Tally]
+    instance: dg.DagsterInstance, snapshot: Snapshot, tallies: Mapping[Chunk, Tally]
 ) -> Iterator[AssetEvent]:
-    yield from colour_events(instance, revision, tallies, most=None)
-    yield from check_events(instance, revision, tallies)
+    yield from colour_events(instance, snapshot, tallies, most=None)
+    yield from check_events(instance, snapshot, tallies)

@@ -11,7 +11,7 @@ from caption_assets.orchestration.dataset_reports import dataset_metadata, spend
 from caption_assets.pipeline.options import Progress
 from caption_assets.store.accounting import account
 from caption_assets.store.claims import live_workers
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 EVERY_SECONDS = 10
 _TIME_PER_COST = 30
@@ -37,19 +37,19 @@ class ProgressReporter:
     def is_due(self) -> bool:
         return bool(self._latest.done) and self._latest_at - self._reported_at >= self._pause
 
-    def observation(self, revision: Revision) -> dg.AssetObservation:
+    def observation(self, snapshot: Snapshot) -> dg.AssetObservation:
         """The whole dataset's counts, and the rate since the last report of all runs on it."""
         began = time.monotonic()
         rate = _rate(self._latest.done - self._reported_rows, self._latest_at - self._reported_at)
-        workers = live_workers(revision.dataset.storage)
+        workers = live_workers(snapshot.dataset.storage)
         rate += sum(worker.rate for worker in workers if worker.run_id != self._run_id)
-        metadata = dataset_metadata(revision, account(revision)) | self._spent()
+        metadata = dataset_metadata(snapshot, account(snapshot)) | self._spent()
         metadata["rows per second"] = round(rate, 2)
-        if rate and not revision.uncounted():
+        if rate and not snapshot.uncounted():
             metadata["seconds left"] = round(metadata["missing"] / rate)
         self._reported_at, self._reported_rows = self._latest_at, self._latest.done
         self._pause = max(EVERY_SECONDS, _TIME_PER_COST * (time.monotonic() - began))
-        return dg.AssetObservation(captions_key(revision.name), metadata=metadata)
+        return dg.AssetObservation(captions_key(snapshot.name), metadata=metadata)
 
     def totals(self, *, with_rate: bool = True) -> dict[str, Any]:
         """What the whole run did, if anything. A run that shared the work has no true rate."""

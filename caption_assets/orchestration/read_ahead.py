@@ -8,7 +8,7 @@ from caption_assets.orchestration import internals
 from caption_assets.orchestration.names import BACKFILL_TAG
 from caption_assets.store.accounting import account
 from caption_assets.store.chunks import Chunk
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 _FIRST, _LAST = "dagster/asset_partition_range_start", "dagster/asset_partition_range_end"
 _WAITING = [dg.DagsterRunStatus.QUEUED, dg.DagsterRunStatus.STARTING]
@@ -16,7 +16,7 @@ _MOST_RUNS = 8
 
 
 def queued_chunks(
-    instance: dg.DagsterInstance, run: dg.DagsterRun, revision: Revision
+    instance: dg.DagsterInstance, run: dg.DagsterRun, snapshot: Snapshot
 ) -> Iterator[Chunk]:
     """The incomplete chunks of the next runs of this run's backfill. Dagster is asked late."""
     if not (backfill := run.tags.get(BACKFILL_TAG)):
@@ -25,9 +25,9 @@ def queued_chunks(
     for record in instance.get_run_records(waiting, limit=_MOST_RUNS, ascending=True):
         queued = record.dagster_run
         for key in internals.selected_assets(queued):
-            if list(key.path[:-1]) == [revision.name]:
-                chunks = list(revision.chunks(revision.assets().get(key.path[-1], [])))
-                tallies = account(revision, _asked_of(queued, chunks))
+            if list(key.path[:-1]) == [snapshot.name]:
+                chunks = list(snapshot.chunks(snapshot.assets().get(key.path[-1], [])))
+                tallies = account(snapshot, _asked_of(queued, chunks))
                 yield from (chunk for chunk, tally in tallies.items() if tally.missing)
 
 

@@ -10,7 +10,7 @@ from caption_assets.orchestration.binding import shard_key
 from caption_assets.orchestration.dataset_reports import data_version
 from caption_assets.orchestration.reports import ChunkReports
 from caption_assets.store.accounting import Listed, account
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 Checked = dict[str, tuple[str, int]]
 """For each asset: the state of its files, and how many of its chunks are known to show it."""
@@ -20,7 +20,7 @@ _BATCH = 100
 
 def refresh(
     instance: dg.DagsterInstance,
-    revision: Revision,
+    snapshot: Snapshot,
     stored: Sequence[Listed],
     edits_version: str,
     checked: Checked,
@@ -32,7 +32,7 @@ def refresh(
         grouped.setdefault(chunk.place.asset, []).append((chunk, files))
     for asset in checked.keys() - grouped.keys():
         del checked[asset]
-    reports = ChunkReports(revision)
+    reports = ChunkReports(snapshot)
     for asset, own in grouped.items():
         files_named = [(chunk.partition, sorted(f.path for f in files)) for chunk, files in own]
         state = digest(files_named, edits_version, length=8)
@@ -42,14 +42,14 @@ def refresh(
                 return False
             batch = own[start : start + _BATCH]
             keys = {chunk.partition for chunk, _ in batch}
-            shown = _shown_versions(instance, shard_key(revision.name, asset), keys)
+            shown = _shown_versions(instance, shard_key(snapshot.name, asset), keys)
             changed = [
                 chunk
                 for chunk, files in batch
                 if chunk.partition in shown
                 and shown[chunk.partition] != reports.version(chunk, files)
             ]
-            for chunk, tally in account(revision, changed).items():
+            for chunk, tally in account(snapshot, changed).items():
                 if not tally.missing:
                     instance.report_runless_asset_event(reports.materialization(chunk, tally))
             checked[asset] = (state, start + len(batch))

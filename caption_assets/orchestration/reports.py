@@ -13,7 +13,7 @@ from caption_assets.orchestration.names import COMPLETE, DATA_VERSION_TAG, NO_FA
 from caption_assets.store.accounting import missing_rows
 from caption_assets.store.chunks import Chunk
 from caption_assets.store.result_files import ResultFile
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.tally import Tally, add_up
 
 _MOST_PARTITIONS = 100
@@ -24,19 +24,19 @@ _MOST_CHARACTERS = 500
 
 
 class ChunkReports:
-    """Describes the chunks of one revision, with the edits that are in force."""
+    """Describes the chunks of one snapshot, with the edits that are in force."""
 
-    def __init__(self, revision: Revision) -> None:
+    def __init__(self, snapshot: Snapshot) -> None:
         from caption_assets.store.edits import Edits
 
-        self._revision = revision
-        self._edits = Edits(revision.dataset.storage)
+        self._snapshot = snapshot
+        self._edits = Edits(snapshot.dataset.storage)
 
     def version(self, chunk: Chunk, files: list[ResultFile] | None = None) -> str:
         """Changes with the chunk's results, and with the edits of its own rows."""
         from caption_assets.store.records import content_hashes
 
-        results = self._revision.results
+        results = self._snapshot.results
         files = results.chunk_files(chunk) if files is None else files
         own = []
         if edits := self._edits.in_force():
@@ -46,17 +46,17 @@ class ChunkReports:
         return digest(sorted(file.path for file in files), own)
 
     def materialization(self, chunk: Chunk, tally: Tally) -> dg.AssetMaterialization:
-        files = self._revision.results.chunk_files(chunk)
+        files = self._snapshot.results.chunk_files(chunk)
         edited, samples = self.samples(chunk, files)
         return dg.AssetMaterialization(
-            shard_key(self._revision.name, chunk.place.asset),
+            shard_key(self._snapshot.name, chunk.place.asset),
             partition=chunk.partition,
             description=f"Counts of this chunk alone: rows {chunk.start:,} to {chunk.stop - 1:,}.",
             tags={DATA_VERSION_TAG: self.version(chunk, files)},
             metadata={
                 "chunk": dg.MetadataValue.text(
                     f"{chunk.place.name}, rows {chunk.start:,} to {chunk.stop - 1:,}. The counts "
-                    f"here are this chunk's; the dataset's are on {self._revision.name}"
+                    f"here are this chunk's; the dataset's are on {self._snapshot.name}"
                     "/dataset/captions."
                 ),
                 "dagster/partition_row_count": tally.total,
@@ -79,10 +79,10 @@ class ChunkReports:
         from caption_assets.store.replacements import Replacements
         from caption_assets.store.table import ChunkTable
 
-        records = self._revision.results.table(chunk, files=files)
+        records = self._snapshot.results.table(chunk, files=files)
         edited, rows = 0, []
         if len(records):
-            rules = Replacements.of(self._revision)
+            rules = Replacements.of(self._snapshot)
             whole = ChunkTable(chunk, records, self._edits.in_force(), rules).table
             shown = whole.select(["key", "captions", "edit"])
             shown = shown.filter(pc.greater(pc.list_value_length(shown["captions"]), 0))
@@ -93,27 +93,27 @@ class ChunkReports:
 
 
 def evaluations(
-    revision: Revision, key: dg.AssetKey, tallies: Mapping[Chunk, Tally]
+    snapshot: Snapshot, key: dg.AssetKey, tallies: Mapping[Chunk, Tally]
 ) -> list[dg.AssetCheckEvaluation]:
     """Both checks of a shard's asset or of the dataset's, from the tallies of all its chunks."""
     tally, of_shard = add_up(tallies.values()), len(key.path) == 2
     unread = [
         shard.path
-        for shard in revision.uncounted()
-        if not of_shard or revision.place(shard).asset == key.path[1]
+        for shard in snapshot.uncounted()
+        if not of_shard or snapshot.place(shard).asset == key.path[1]
     ]
-    listed = itertools.islice(missing_rows(revision, dict(tallies)), _MOST_PARTITIONS)
+    listed = itertools.islice(missing_rows(snapshot, dict(tallies)), _MOST_PARTITIONS)
     ranges = {chunk.partition: chunk.job_id_ranges(rows)[:_MOST_RANGES] for chunk, rows in listed}
     complete = "Every row is captioned, failed with a reason, or skipped."
     if tally.missing or unread:
         complete = (
             f"{tally.missing:,} of {tally.total:,} rows are missing"
             + (f", and {len(unread):,} shard(s) are not yet read" if unread else "")
-            + f". Materialize `{revision.name}/dataset/captions` to caption them."
+            + f". Materialize `{snapshot.name}/dataset/captions` to caption them."
         )
     failed = f"{tally.failed:,} of {tally.total:,} rows failed."
     if tally.failed > _MOST_FAILED_ROWS:
-        failed += f" `caption-assets status {revision.name} --failed` lists them all."
+        failed += f" `caption-assets status {snapshot.name} --failed` lists them all."
     return [
         dg.AssetCheckEvaluation(
             key,
@@ -132,16 +132,16 @@ def evaluations(
             metadata={
                 "failed": tally.failed,
                 "reasons": dg.MetadataValue.json(tally.reasons),
-                "failed rows": table(("key", "job_id", "reason"), _failed_rows(revision, tallies)),
+                "failed rows": table(("key", "job_id", "reason"), _failed_rows(snapshot, tallies)),
             },
         ),
     ]
 
 
-def _failed_rows(revision: Revision, tallies: Mapping[Chunk, Tally]) -> list[tuple[str, ...]]:
+def _failed_rows(snapshot: Snapshot, tallies: Mapping[Chunk, Tally]) -> list[tuple[str, ...]]:
     found: list[tuple[str, ...]] = []
     for chunk in (chunk for chunk, tally in tallies.items() if tally.failed):
-        rows = revision.results.table(chunk, ("key", "reason")).to_pylist()
+        rows = snapshot.results.table(chunk, ("key", "reason")).to_pylist()
         failed = (row for row in rows if row["status"] == "failed")
         found += [(row["key"], chunk.job_id(row["row"]), row["reason"]) for row in failed]
         if len(found) >= _MOST_FAILED_ROWS:
@@ -187,8 +187,8 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> dg.TableMeta
     return dg.MetadataValue.table(records, dg.TableSchema(list(map(dg.TableColumn, columns))))
 
 
-def by_asset(revision: Revision, tallies: Mapping[Chunk, Tally]) -> dict[str, dict[Chunk, Tally]]:
-    grouped: dict[str, dict[Chunk, Tally]] = {asset: {} for asset in revision.assets()}
+def by_asset(snapshot: Snapshot, tallies: Mapping[Chunk, Tally]) -> dict[str, dict[Chunk, Tally]]:
+    grouped: dict[str, dict[Chunk, Tally]] = {asset: {} for asset in snapshot.assets()}
     for chunk, tally in tallies.items():
         grouped[chunk.place.asset][chunk] = tally
     return grouped

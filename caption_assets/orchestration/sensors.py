@@ -19,7 +19,7 @@ from caption_assets.orchestration.runs import fail_dead_runs, is_busy
 from caption_assets.orchestration.store_watch import StoreWatch
 from caption_assets.store.accounting import account
 from caption_assets.store.datasets import Dataset
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.spending import Ledger
 
 MOST_TRIES = 5
@@ -101,7 +101,7 @@ def _version_in_time(binding: Binding) -> str | None:
 
     dataset, declared = binding.dataset, binding.declaration
     settings = (
-        validate(declared.values, declared.origin) if declared else Revision(dataset).settings
+        validate(declared.values, declared.origin) if declared else Snapshot(dataset).settings
     )
     version: Future[str] = Future()
 
@@ -126,9 +126,9 @@ def heal_tick(
         return dg.SensorResult(skip_reason="The source has not been listed yet.")
     if reason := _busy(instance, dataset):
         return dg.SensorResult(skip_reason=reason)
-    revision, last = Revision(dataset), RetryCursor.stored_in(cursor)
-    last.watch.update(revision)
-    retries = last.for_state(last.watch.remembered("missing", lambda: _missing_version(revision)))
+    snapshot, last = Snapshot(dataset), RetryCursor.stored_in(cursor)
+    last.watch.update(snapshot)
+    retries = last.for_state(last.watch.remembered("missing", lambda: _missing_version(snapshot)))
     if not retries.state:
         return retries.skip("No row is missing.")
     if reason := _out_of_budget(binding):
@@ -149,17 +149,17 @@ def _out_of_budget(binding: Binding) -> str | None:
     dataset, declared = binding.dataset, binding.declaration
     if not (used_up := Ledger(dataset).used_up_terms()):
         return None
-    revision = Revision(dataset)
-    settings = validate(declared.values, declared.origin) if declared else revision.settings
-    if used_up != budget_terms(revision, settings.engine):
+    snapshot = Snapshot(dataset)
+    settings = validate(declared.values, declared.origin) if declared else snapshot.settings
+    if used_up != budget_terms(snapshot, settings.engine):
         return None
     return "The budget is spent. Raise engine.budget, and captioning goes on by itself."
 
 
-def _missing_version(revision: Revision) -> str:
+def _missing_version(snapshot: Snapshot) -> str:
     """A digest of what is left to caption. Empty if nothing is."""
-    missing = {c.partition: t.missing for c, t in account(revision).items() if t.missing}
-    unread = len(revision.uncounted())
+    missing = {c.partition: t.missing for c, t in account(snapshot).items() if t.missing}
+    unread = len(snapshot.uncounted())
     return digest(missing, unread) if missing or unread else ""
 
 

@@ -20,7 +20,7 @@ from caption_assets.pipeline.runtime import rare_collections
 from caption_assets.sources.base import Shard
 from caption_assets.store.chunks import Chunk
 from caption_assets.store.datasets import Dataset
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.tally import Tally
 
 LENT_VARIABLE = "CAPTION_ASSETS_GPU_LENT"
@@ -62,13 +62,13 @@ class Step:
         if terminal := self.binding.terminal:
             terminal.show(Notice(text))
 
-    def revision(self, manifest: int | None = None) -> Revision:
+    def snapshot(self, manifest: int | None = None) -> Snapshot:
         """That manifest or else the latest, to be captioned with this deployment's engine."""
         dataset, declared = self.dataset, self.binding.declaration
         if (overrides := self.engine.overrides()) or declared:
             dataset = _InDeployment(dataset, declared.values if declared else None, overrides)
         try:
-            return Revision(dataset, dataset.manifest(manifest) if manifest else None)
+            return Snapshot(dataset, dataset.manifest(manifest) if manifest else None)
         except FileNotFoundError:
             raise UsageError(
                 f"{dataset.name} has no manifest {manifest}. Leave `manifest` out of the run's "
@@ -77,7 +77,7 @@ class Step:
 
     def caption(
         self,
-        revision: Revision,
+        snapshot: Snapshot,
         tallies: dict[Chunk, Tally],
         options: Options,
         uncounted: Sequence[Shard] = (),
@@ -90,7 +90,7 @@ class Step:
         linger = internals.launched_by_daemon(self.context.run) and not lent
         options = replace(options, linger=linger, drain=(terminal or options).drain)
         self.engine.hold(rare_collections())
-        for event in self.engine.hold(closing(caption(revision, tallies, options, uncounted))):
+        for event in self.engine.hold(closing(caption(snapshot, tallies, options, uncounted))):
             if isinstance(event, Notice):
                 self.notify(event.text)
                 continue
@@ -101,7 +101,7 @@ class Step:
             else:
                 yield event
             if self.progress.is_due():
-                yield self.progress.observation(revision)
+                yield self.progress.observation(snapshot)
 
 
 class _InDeployment(Dataset):
@@ -112,7 +112,7 @@ class _InDeployment(Dataset):
         self._declared, self._engine = declared, engine
 
     def saved_settings(self) -> _Values | None:
-        values = self._declared or super().saved_settings() or Revision(self).manifest.settings
+        values = self._declared or super().saved_settings() or Snapshot(self).manifest.settings
         return values | {"engine": values.get("engine", {}) | self._engine}
 
     def save_settings(self, values: _Values) -> None:

@@ -14,7 +14,7 @@ from caption_assets.store.accounting import Listed
 from caption_assets.store.change_token import read_token
 from caption_assets.store.claims import WORKERS
 from caption_assets.store.replacements import replacements_version
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 SHARDS_A_TICK = 8
 
@@ -30,16 +30,16 @@ class StoreWatch(msgspec.Struct):
     """The hash of the files that the rolling scan has passed in this round."""
     answers: dict[str, str] = {}
 
-    def update(self, revision: Revision, outside: str = "") -> list[Listed] | None:
+    def update(self, snapshot: Snapshot, outside: str = "") -> list[Listed] | None:
         """Call this once a tick. It gives a full listing if the dataset has changed, else None.
 
         `outside` is the version of anything outside the store that the answers depend on.
         """
         # The token is read first, so that a change during the listing shows at the next tick.
-        token = digest(_token(revision), outside)
-        if token == self.token and self._scan_agrees(revision):
+        token = digest(_token(snapshot), outside)
+        if token == self.token and self._scan_agrees(snapshot):
             return None
-        stored = revision.stored()
+        stored = snapshot.stored()
         self.token, self.files, self.answers = token, _hash(stored), {}
         self.next_shard = self.scanned = 0
         return stored
@@ -50,13 +50,13 @@ class StoreWatch(msgspec.Struct):
             self.answers[name] = compute()
         return self.answers[name]
 
-    def _scan_agrees(self, revision: Revision) -> bool:
+    def _scan_agrees(self, snapshot: Snapshot) -> bool:
         """List the next few shards. After the last one, compare with the full listing."""
-        shards, scanned = revision.shards, self.scanned
+        shards, scanned = snapshot.shards, self.scanned
         stop = self.next_shard + SHARDS_A_TICK
         # Asked for several shards at once, `stored` would first list every shard's folder.
         for shard in shards[self.next_shard : stop]:
-            scanned ^= _hash(revision.stored(revision.chunks([shard])))
+            scanned ^= _hash(snapshot.stored(snapshot.chunks([shard])))
         if stop < len(shards):
             self.next_shard, self.scanned = stop, scanned
             return True
@@ -65,12 +65,12 @@ class StoreWatch(msgspec.Struct):
         return scanned == self.files
 
 
-def _token(revision: Revision) -> str:
-    storage, manifest = revision.dataset.storage, revision.manifest
+def _token(snapshot: Snapshot) -> str:
+    storage, manifest = snapshot.dataset.storage, snapshot.manifest
     return digest(
         manifest.dataset_id,
         manifest.number,
-        len(revision.uncounted()),
+        len(snapshot.uncounted()),
         read_token(storage).hex(),
         sorted(storage.files("edits")),
         replacements_version(storage),

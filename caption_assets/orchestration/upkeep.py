@@ -28,11 +28,11 @@ from caption_assets.orchestration.refresh import Checked, refresh
 from caption_assets.orchestration.reports import evaluations
 from caption_assets.orchestration.runs import fail_dead_runs, is_busy
 from caption_assets.orchestration.store_watch import StoreWatch
-from caption_assets.orchestration.webserver import reload_if_behind, revisions, shape
+from caption_assets.orchestration.webserver import reload_if_behind, shape, snapshots
 from caption_assets.store.accounting import account
 from caption_assets.store.datasets import Store
 from caption_assets.store.declared import declared_in
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 _BUDGET_SECONDS = 30
 """A tick has 60. What is left over goes on in the next."""
@@ -51,7 +51,7 @@ class Mirrored(msgspec.Struct):
 
 
 def upkeep_sensor(
-    name: str, store: Store, loaded: list[Revision], declared: Binding | None = None
+    name: str, store: Store, loaded: list[Snapshot], declared: Binding | None = None
 ) -> dg.SensorDefinition:
     """For one `declared` dataset, or else for all of the store's that are not declared."""
     only = declared.dataset.name if declared else None
@@ -72,12 +72,12 @@ def upkeep_sensor(
         before: dict[str, Mirrored] = {}
         with suppress(msgspec.DecodeError):
             before = msgspec.json.decode(context.cursor or "{}", type=dict[str, Mirrored])
-        present = revisions(store, only)
-        mirrored = {revision.name: before.get(revision.name, Mirrored()) for revision in present}
-        for revision in present:
-            with isolated(revision.name, context.log.warning):
-                binding = declared or Binding(revision.dataset)
-                mirror(context.instance, binding, revision, mirrored[revision.name], deadline)
+        present = snapshots(store, only)
+        mirrored = {snapshot.name: before.get(snapshot.name, Mirrored()) for snapshot in present}
+        for snapshot in present:
+            with isolated(snapshot.name, context.log.warning):
+                binding = declared or Binding(snapshot.dataset)
+                mirror(context.instance, binding, snapshot, mirrored[snapshot.name], deadline)
         reason = "It never launches runs."
         if shape(present, declared=bool(declared)) != loaded_shape:
             # The reload replaces the process that this tick runs in, so the tick must not wait.
@@ -92,7 +92,7 @@ def upkeep_sensor(
 def mirror(
     instance: dg.DagsterInstance,
     binding: Binding,
-    revision: Revision,
+    snapshot: Snapshot,
     known: Mirrored,
     deadline: float,
     refresh_seconds: float = _BUDGET_SECONDS,
@@ -101,37 +101,37 @@ def mirror(
     from caption_assets.store.edits import load_edits
     from caption_assets.store.replacements import replacements_version
 
-    dataset, manifest = revision.dataset, revision.manifest
+    dataset, manifest = snapshot.dataset, snapshot.manifest
     fail_dead_runs(instance, dataset)
     # This is read first, so that a run which starts during this call changes the next state.
     newest_run = [record.dagster_run.run_id for record in instance.get_run_records(limit=1)]
-    unchecked = unchecked_assets(instance, revision)
+    unchecked = unchecked_assets(instance, snapshot)
     if is_busy(instance, dataset):
         # Live runs report their own colours and checks, but not those of runs that have ended.
         if (keys := digest(manifest.dataset_id, manifest.number)) != known.keys:
-            register_partitions(instance, revision)
+            register_partitions(instance, snapshot)
         known.keys, known.state = keys, ""
         for key, shards in unchecked.items():
-            own = account(revision, revision.chunks(shards))
-            if not _report(instance, evaluations(revision, key, own), deadline):
+            own = account(snapshot, snapshot.chunks(shards))
+            if not _report(instance, evaluations(snapshot, key, own), deadline):
                 break
         return
 
-    stored = known.watch.update(revision)
+    stored = known.watch.update(snapshot)
     state = digest(known.watch.token, known.watch.files, newest_run)
     if stored is not None or state != known.state or unchecked:
         known.state = ""
-        stored = revision.stored() if stored is None else stored
+        stored = snapshot.stored() if stored is None else stored
         edits = digest(load_edits(dataset.storage), *replacements_version(dataset.storage))
-        is_exact = register_partitions(instance, revision)
-        forget_removed_shards(instance, revision)
-        tallies = account(revision)
-        _report(instance, source_events(instance, revision))
-        is_exact &= _report(instance, corrections(instance, revision, tallies), deadline)
+        is_exact = register_partitions(instance, snapshot)
+        forget_removed_shards(instance, snapshot)
+        tallies = account(snapshot)
+        _report(instance, source_events(instance, snapshot))
+        is_exact &= _report(instance, corrections(instance, snapshot, tallies), deadline)
         sooner = min(deadline, time.monotonic() + refresh_seconds)
-        is_exact &= refresh(instance, revision, stored, edits, known.checked, sooner)
-        _report(instance, captions_events(instance, revision, tallies))
-        checks = evaluations(revision, captions_key(revision.name), tallies)
+        is_exact &= refresh(instance, snapshot, stored, edits, known.checked, sooner)
+        _report(instance, captions_events(instance, snapshot, tallies))
+        checks = evaluations(snapshot, captions_key(snapshot.name), tallies)
         _report(instance, news(instance, checks))
         known.state = state if is_exact else ""
 
@@ -140,7 +140,7 @@ def mirror(
     written = binding.declaration.values if binding.declaration else dataset.saved_settings()
     period = time.time() // _WEIGHTS_SECONDS
     if (settings := digest(repr(written), manifest.number, period, newest_run)) != known.settings:
-        check = settings_check(revision.name, pending_settings(binding, revision))
+        check = settings_check(snapshot.name, pending_settings(binding, snapshot))
         _report(instance, news(instance, [check]))
         known.settings = settings
 

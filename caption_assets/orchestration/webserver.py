@@ -17,7 +17,7 @@ from caption_assets.orchestration.isolation import isolated
 from caption_assets.orchestration.names import DECLARED_TAG, SHAPE_TAG, STORE_TAG
 from caption_assets.store.datasets import Dataset, Store
 from caption_assets.store.declared import declared_in
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 _SENSORS = """{ repositoriesOrError { ... on RepositoryConnection { nodes {
     location { name } sensors { tags { key value } } } } } }"""
@@ -75,7 +75,7 @@ class Webserver:
             raise WebserverError(f"Dagster's UI at {self.url} did not reload.") from error
 
 
-def revisions(store: Store, declared: str | None = None) -> list[Revision]:
+def snapshots(store: Store, declared: str | None = None) -> list[Snapshot]:
     """The one `declared` dataset, or else all that no project declares, if they can be loaded.
 
     One that cannot must not take the others out of the UI.
@@ -84,13 +84,13 @@ def revisions(store: Store, declared: str | None = None) -> list[Revision]:
     for name in [declared] if declared else sorted(store.storage.folders("")):
         with isolated(name):
             if store.has(name) and (declared or not declared_in(Dataset(store, name))):
-                revision = Revision(Dataset(store, name))
-                revision.assets()  # This fails here, and not in `shape`, if a shard has no asset.
-                loaded.append(revision)
+                snapshot = Snapshot(Dataset(store, name))
+                snapshot.assets()  # This fails here, and not in `shape`, if a shard has no asset.
+                loaded.append(snapshot)
     return loaded
 
 
-def shape(loaded: Sequence[Revision], *, declared: bool = False) -> str:
+def shape(loaded: Sequence[Snapshot], *, declared: bool = False) -> str:
     """Changes when the definitions do. A declared dataset takes only its shards from the store."""
     keys = () if declared else ("watch", "exports")
     return digest(
@@ -100,9 +100,9 @@ def shape(loaded: Sequence[Revision], *, declared: bool = False) -> str:
 
 def _present_shape(store: Store, declared_hash: str | None) -> str:
     if not declared_hash:
-        return shape(revisions(store))
+        return shape(snapshots(store))
     names = [name for name in store.storage.folders("") if digest(name) == declared_hash]
-    return shape([r for name in names for r in revisions(store, name)], declared=True)
+    return shape([r for name in names for r in snapshots(store, name)], declared=True)
 
 
 def reload_if_behind(store: Store) -> None:

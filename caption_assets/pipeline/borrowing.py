@@ -15,17 +15,17 @@ from caption_assets.store.keys import output_key
 from caption_assets.store.lenders import Lender
 from caption_assets.store.records import AWAITS_REDO, IMPORTED, content_hash
 from caption_assets.store.reuse import CachedOutput, ReuseIndex, outputs_among
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 
 class Borrower:
     """A dataset keeps its own captions through upgrades. It takes another's only if that is what
     it could get today: from its model, of the picture as we prepare it, and passing every rule."""
 
-    def __init__(self, revision: Revision, reuse: ReuseIndex) -> None:
+    def __init__(self, snapshot: Snapshot, reuse: ReuseIndex) -> None:
         self._reuse = reuse
-        self._pictures = revision.settings.pictures
-        self._pins = ModelPins(revision, lambda _: None)
+        self._pictures = snapshot.settings.pictures
+        self._pins = ModelPins(snapshot, lambda _: None)
         self._look_ups: dict[KeyIndex, LookUps] = {}
 
     async def find(

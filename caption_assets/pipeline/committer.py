@@ -14,7 +14,7 @@ from caption_assets.store.claims import Claims
 from caption_assets.store.counts import Counts, SharedCounts, counted
 from caption_assets.store.records import Record
 from caption_assets.store.reuse import ReuseIndex
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 _MOST_WRITES_BEHIND = 64
 _SAMPLES = 3
@@ -30,15 +30,15 @@ class Committer:
 
     def __init__(
         self,
-        revision: Revision,
+        snapshot: Snapshot,
         claims: Claims,
         reuse: ReuseIndex,
         report: Callable[[ChunkReport], None],
     ) -> None:
-        self._results = revision.results
+        self._results = snapshot.results
         self._claims = claims
         self._reuse = reuse
-        self._shared_counts = SharedCounts(revision)
+        self._shared_counts = SharedCounts(snapshot)
         self._counts: Counts = {}
         self._indexed = time.monotonic()
         self._report = report

@@ -23,7 +23,7 @@ from caption_assets.store.edits import (
 )
 from caption_assets.store.records import Record, content_hash
 from caption_assets.store.results import Results
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 
 def address_in(chunk: Chunk, record: Record) -> str:
@@ -36,10 +36,10 @@ class EditKeeper:
     Called from the event loop, except that making one reads the store and blocks.
     """
 
-    def __init__(self, revision: Revision) -> None:
-        self._storage = revision.dataset.storage
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._storage = snapshot.dataset.storage
         self._edits = Edits(self._storage)
-        locate_edits(revision, self._edits)
+        locate_edits(snapshot, self._edits)
         self._state = self._edits.state()
         # `a.png` may have been saved again as `a.jpg`.
         self._by_stem = {_stem(place): content for place, content in self._state.addresses.items()}
@@ -131,25 +131,25 @@ def _stem(place: str) -> str:
     return posixpath.splitext(place)[0]
 
 
-def locate_edits(revision: Revision, edits: Edits) -> None:
+def locate_edits(snapshot: Snapshot, edits: Edits) -> None:
     """Migrates edits that were stored with only a hash, by finding their pictures' last rows."""
     state = edits.state()
     if not (unlocated := state.captions.keys() - state.keys.keys()):
         return
-    found = [r for r in _every_record(revision) if content_hash(r.pictures) in unlocated]
+    found = [r for r in _every_record(snapshot) if content_hash(r.pictures) in unlocated]
     found.sort(key=lambda record: record.time)
     keys = dict.fromkeys(unlocated, "") | {content_hash(r.pictures): r.key for r in found}
     latest = {record.key: record for record in found}
-    for record in _every_record(revision):
+    for record in _every_record(snapshot):
         if record.key in latest and record.pictures and record.time > latest[record.key].time:
             latest[record.key] = record
     addresses: dict[str, str | None] = {}
-    if all(shard.kind == LOOSE for shard in revision.shards):
+    if all(shard.kind == LOOSE for shard in snapshot.shards):
         contents = {key: content_hash(record.pictures) for key, record in latest.items()}
         addresses = {key: content for key, content in contents.items() if content in unlocated}
-    save_batch(revision.dataset.storage, EditBatch(captions={}, keys=keys, addresses=addresses))
+    save_batch(snapshot.dataset.storage, EditBatch(captions={}, keys=keys, addresses=addresses))
 
 
-def _every_record(revision: Revision) -> Iterator[Record]:
-    for results in Results.of_all_recipes(revision.dataset.storage):
+def _every_record(snapshot: Snapshot) -> Iterator[Record]:
+    for results in Results.of_all_recipes(snapshot.dataset.storage):
         yield from results.every_record()

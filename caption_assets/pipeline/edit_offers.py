@@ -12,14 +12,14 @@ from caption_assets.errors import StoreError
 from caption_assets.store.edits import Edits, load_edits
 from caption_assets.store.lenders import other_datasets
 from caption_assets.store.records import Record, content_hash
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 
 class EditOffers:
     """Make it and use it on the event loop. No row waits while it reads the edits."""
 
-    def __init__(self, revision: Revision) -> None:
-        self._revision = revision
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
         self._reading = asyncio.get_running_loop().run_in_executor(None, self._read)
         self._seen: dict[str, set[str]] = defaultdict(set)
         self._unchecked: list[str] = []
@@ -28,12 +28,12 @@ class EditOffers:
         """By dataset: the pictures that it has edits of, and that this one has never had any of."""
         theirs = {}
         with suppress(StoreError):
-            for dataset in other_datasets(self._revision):
+            for dataset in other_datasets(self._snapshot):
                 with suppress(StoreError, FileNotFoundError):
                     if edits := load_edits(dataset.storage):
                         theirs[dataset.name] = edits.keys()
             if theirs:
-                own = Edits(self._revision.dataset.storage).state()
+                own = Edits(self._snapshot.dataset.storage).state()
                 return {n: set(theirs[n]) - own.captions.keys() - own.withdrawn for n in theirs}
         return {}
 
@@ -52,7 +52,7 @@ class EditOffers:
         await self._reading
         self._check()
         for name, contents in ((name, seen) for name, seen in self._seen.items() if seen):
-            take = self._revision.dataset.command("edit", "--from", name)
+            take = self._snapshot.dataset.command("edit", "--from", name)
             notify(
                 f"The dataset {name} has a person's edit for {len(contents):,} of these pictures. "
                 f"To take them: {take}"

@@ -15,7 +15,7 @@ from caption_assets.sources.base import Row, Shard
 from caption_assets.store.chunks import Chunk
 from caption_assets.store.claims import Claims, live_workers
 from caption_assets.store.records import Record
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 
 @dataclass(eq=False)
@@ -37,7 +37,7 @@ class Feeder:
 
     def __init__(
         self,
-        revision: Revision,
+        snapshot: Snapshot,
         options: Options,
         claims: Claims,
         notify: Notify,
@@ -46,12 +46,12 @@ class Feeder:
         first: bool,
     ) -> None:
         """`first` is false for the passes that only carry rows on to a later local model."""
-        self._revision = revision
+        self._snapshot = snapshot
         self._options = options
         self._claims = claims
         self._notify = notify
         self._first = first
-        self._lifted = lifted_reasons(revision.settings)
+        self._lifted = lifted_reasons(snapshot.settings)
         self._allowed = options.limit
         self._reader = reader
 
@@ -73,7 +73,7 @@ class Feeder:
                     self._notify(f"Waiting for {len(held)} chunk(s) that another run holds.")
                     told = True
                 if not last_look:
-                    time.sleep(self._revision.dataset.storage.poll_seconds)
+                    time.sleep(self._snapshot.dataset.storage.poll_seconds)
                     yield None
                 self._claims.look_again()
                 before, held = len(held), (yield from self._round(held))
@@ -84,11 +84,11 @@ class Feeder:
 
     def _others_are_at_work(self) -> bool:
         """Whether a chunk that is held may be another run's, and not a process's of this one."""
-        workers = live_workers(self._revision.dataset.storage)
+        workers = live_workers(self._snapshot.dataset.storage)
         return len(workers) == 1 or any(one.run_id != self._options.run_id for one in workers)
 
     def _workers(self) -> set[str]:
-        return {worker.id for worker in live_workers(self._revision.dataset.storage)}
+        return {worker.id for worker in live_workers(self._snapshot.dataset.storage)}
 
     def _round(
         self, chunks: Iterable[Chunk]
@@ -110,8 +110,8 @@ class Feeder:
                 break
 
     def _work_on(self, chunk: Chunk) -> tuple[ChunkWork, Shard, list[int]]:
-        files = self._revision.results.chunk_files(chunk)
-        known = {r.row: r for r in self._revision.results.records(chunk, files)} if files else {}
+        files = self._snapshot.results.chunk_files(chunk)
+        known = {r.row: r for r in self._snapshot.results.records(chunk, files)} if files else {}
         rows = [row for row in chunk.wanted().tolist() if self._is_due(known.get(row))]
         if self._allowed is not None:
             rows = rows[: self._allowed]

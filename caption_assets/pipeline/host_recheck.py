@@ -19,7 +19,7 @@ from caption_assets.pipeline.records import MOST_ATTEMPTS
 from caption_assets.store.chunks import Chunk
 from caption_assets.store.local_storage import LocalStorage
 from caption_assets.store.result_files import ResultFile
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.tally import Tally
 
 _HOST_REASONS = frozenset(
@@ -48,22 +48,22 @@ def chunks_to_recheck(tallies: Mapping[Chunk, Tally], options: Options) -> list[
 
 
 def reopen_rows_of_recovered_hosts(
-    revision: Revision, chunks: Sequence[Chunk], notify: Notify, stopping: Callable[[], bool]
+    snapshot: Snapshot, chunks: Sequence[Chunk], notify: Notify, stopping: Callable[[], bool]
 ) -> dict[Chunk, int]:
     """Make the failed rows of each host that is back missing, and count them by chunk.
 
     It blocks. It reads no row of the source, and starts no engine.
     """
-    down = _down_hosts(revision, chunks, stopping) if chunks else {}
+    down = _down_hosts(snapshot, chunks, stopping) if chunks else {}
     origins = {origin for hosts in down.values() for origin in hosts}
     if not origins or stopping():
         return {}
     from caption_assets.sources.web.down_hosts import hosts_that_answer
 
     notify(f"Checking {len(origins):,} host(s) that gave an earlier run no reply.")
-    back = asyncio.run(hosts_that_answer(revision.settings.download, origins, stopping))
+    back = asyncio.run(hosts_that_answer(snapshot.settings.download, origins, stopping))
     reopened = {
-        chunk: _reopen(revision, chunk, back)
+        chunk: _reopen(snapshot, chunk, back)
         for chunk, hosts in down.items()
         if not (back.isdisjoint(hosts) or stopping())
     }
@@ -72,35 +72,35 @@ def reopen_rows_of_recovered_hosts(
     return reopened
 
 
-def _reopen(revision: Revision, chunk: Chunk, hosts: set[str]) -> int:
+def _reopen(snapshot: Snapshot, chunk: Chunk, hosts: set[str]) -> int:
     records = [
         replace(record, status="retryable", generation=record.generation + 1)
-        for record in revision.results.records(chunk)
+        for record in snapshot.results.records(chunk)
         if record.status == "failed"
         and record.reason in _HOST_REASONS
         and _down_host(record.detail, record.attempts) in hosts
     ]
     if records:
-        revision.results.commit(records)
+        snapshot.results.commit(records)
     return len(records)
 
 
 def _down_hosts(
-    revision: Revision, chunks: Sequence[Chunk], stopping: Callable[[], bool]
+    snapshot: Snapshot, chunks: Sequence[Chunk], stopping: Callable[[], bool]
 ) -> dict[Chunk, set[str]]:
     """The answer is cached on this machine, so a chunk is read again only when it has changed."""
-    cache = LocalStorage(str(cache_folder(revision.manifest.dataset_id)))
-    name = f"down-hosts-{revision.manifest.recipe_id}.msgpack"
+    cache = LocalStorage(str(cache_folder(snapshot.manifest.dataset_id)))
+    name = f"down-hosts-{snapshot.manifest.recipe_id}.msgpack"
     cached: _Cached = {}
     with suppress(FileNotFoundError, StoreError, msgspec.DecodeError):
         cached = msgspec.msgpack.decode(cache.read(name), type=_Cached)
     found, changed = {}, False
-    for chunk, files in revision.stored(chunks):
+    for chunk, files in snapshot.stored(chunks):
         if stopping():
             break
         version = digest(sorted(file.path for file in files))
         if chunk.partition not in cached or cached[chunk.partition][0] != version:
-            cached[chunk.partition] = version, _read_down_hosts(revision, chunk, files)
+            cached[chunk.partition] = version, _read_down_hosts(snapshot, chunk, files)
             changed = True
         found[chunk] = cached[chunk.partition][1]
     if changed:
@@ -109,10 +109,10 @@ def _down_hosts(
     return found
 
 
-def _read_down_hosts(revision: Revision, chunk: Chunk, files: list[ResultFile]) -> set[str]:
+def _read_down_hosts(snapshot: Snapshot, chunk: Chunk, files: list[ResultFile]) -> set[str]:
     import pyarrow.compute as pc
 
-    table = revision.results.table(chunk, ("reason", "detail", "attempts"), files)
+    table = snapshot.results.table(chunk, ("reason", "detail", "attempts"), files)
     failed = table.filter(
         (pc.field("status") == "failed") & pc.field("reason").isin(list(_HOST_REASONS))
     )

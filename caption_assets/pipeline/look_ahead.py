@@ -10,7 +10,7 @@ from caption_assets.intake.reading import Cursor
 from caption_assets.sources.base import Row, Shard
 from caption_assets.sources.downloads import Downloads
 from caption_assets.sources.locations import is_url
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 T = TypeVar("T")
 
@@ -36,12 +36,12 @@ class LookAhead:
     to read, so that a slow run does not hold chunks that other runs could do."""
 
     def __init__(
-        self, revision: Revision, downloads: Downloads, rows_ahead: Callable[[], int]
+        self, snapshot: Snapshot, downloads: Downloads, rows_ahead: Callable[[], int]
     ) -> None:
-        self._revision, self._downloads, self._rows_ahead = revision, downloads, rows_ahead
-        self._is_remote = is_url(revision.manifest.listing.root)
+        self._snapshot, self._downloads, self._rows_ahead = snapshot, downloads, rows_ahead
+        self._is_remote = is_url(snapshot.manifest.listing.root)
         self._threads = ThreadPoolExecutor(MOST_CHUNKS, "open")
-        self._cursor, self._shard_id = Cursor(revision, downloads), ""
+        self._cursor, self._shard_id = Cursor(snapshot, downloads), ""
 
     def batches(
         self, chunks: Iterator[tuple[T, Shard, list[int]]]
@@ -84,7 +84,7 @@ class LookAhead:
                     reading.cursor.close()
         finally:
             if queue:
-                self._cursor, self._shard_id = Cursor(self._revision, self._downloads), ""
+                self._cursor, self._shard_id = Cursor(self._snapshot, self._downloads), ""
                 _abandon(queue)
         if fault:
             raise fault
@@ -100,7 +100,7 @@ class LookAhead:
         """The chunks of one shard share a cursor, so each waits for the one before it."""
         is_new = bool(rows) and shard.id != self._shard_id
         if is_new:
-            self._cursor, self._shard_id = Cursor(self._revision, self._downloads), shard.id
+            self._cursor, self._shard_id = Cursor(self._snapshot, self._downloads), shard.id
         batches = _batches(self._cursor, shard, rows)
         first = self._threads.submit(next, batches) if is_new and self._is_remote else None
         return _Reading(task, self._cursor, batches, first)

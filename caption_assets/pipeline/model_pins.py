@@ -16,7 +16,7 @@ from caption_assets.errors import JobError, StoreError
 from caption_assets.settings.stages import StageSettings
 from caption_assets.steps.base import Stage
 from caption_assets.store.records import Output
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 
 class _Pin(msgspec.Struct, frozen=True):
@@ -31,9 +31,9 @@ class _Pin(msgspec.Struct, frozen=True):
 class ModelPins:
     """Records and checks which model answers to each model name of one dataset."""
 
-    def __init__(self, revision: Revision, notify: Notify) -> None:
-        self._revision = revision
-        self._storage = revision.dataset.storage
+    def __init__(self, snapshot: Snapshot, notify: Notify) -> None:
+        self._snapshot = snapshot
+        self._storage = snapshot.dataset.storage
         self._notify = notify
         self._passed: set[tuple[str, str, str]] = set()
         self._admitted: dict[tuple[str, str, str | None], bool] = {}
@@ -78,7 +78,7 @@ class ModelPins:
         )
 
     def run_command(self, *flags: str) -> str:
-        return self._revision.dataset.store.command("run", self._revision.name, *flags)
+        return self._snapshot.dataset.store.command("run", self._snapshot.name, *flags)
 
     def _check(self, stage: StageSettings, answer: Answer) -> None:
         is_bad = bool(answer.verdict.fault)
@@ -94,7 +94,7 @@ class ModelPins:
         # Servers that are asked for one name must agree, and no server may change its model.
         for scope in (answer.asked_for, answer.endpoint):
             pinned = self._pin(stage, _path(stage, "served", scope), answer.model, is_bad)
-            aliases = set(self._revision.settings.engine.model_aliases)
+            aliases = set(self._snapshot.settings.engine.model_aliases)
             if not (same_model(pinned, answer.model) or {pinned, answer.model} <= aliases):
                 raise JobError(self._model_changed(stage, answer, pinned))
         if not (answer.verdict.fault or same_model(answer.asked_for, answer.model)):
@@ -126,19 +126,19 @@ class ModelPins:
 
     def _commit_in_results(self, stage: Stage) -> str | None:
         """For a dataset with captions and no pin: the commit that its first chunk records."""
-        revision = self._revision
-        started = set(revision.results.shard_ids())
-        shards = [shard for shard in revision.shards if shard.id in started][:1]
-        for chunk, files in revision.stored(revision.chunks(shards))[:1]:
-            for record in revision.results.records(chunk, files):
+        snapshot = self._snapshot
+        started = set(snapshot.results.shard_ids())
+        shards = [shard for shard in snapshot.shards if shard.id in started][:1]
+        for chunk, files in snapshot.stored(snapshot.chunks(shards))[:1]:
+            for record in snapshot.results.records(chunk, files):
                 for output in record.outputs:
                     if output.stage == stage.name and output.revision:
                         return output.revision
         return None
 
     def _model_changed(self, stage: StageSettings, answer: Answer, pinned: str) -> str:
-        served, file = answer.model, self._revision.dataset.settings_path
-        models = {each.settings.model for each in self._revision.recipe.chat_stages}
+        served, file = answer.model, self._snapshot.dataset.settings_path
+        models = {each.settings.model for each in self._snapshot.recipe.chat_stages}
         # The flag names every stage's model, and does not reach an endpoint with its own name.
         if models == {answer.asked_for} and served not in models:
             recaption = self.run_command("--model", served)

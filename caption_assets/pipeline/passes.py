@@ -29,7 +29,7 @@ from caption_assets.store.claims import HEARTBEAT_SECONDS, Claims
 from caption_assets.store.edits import BY_HAND
 from caption_assets.store.records import Record
 from caption_assets.store.reuse import ReuseIndex
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 _TICK_SECONDS = 0.1
 
@@ -38,7 +38,7 @@ _TICK_SECONDS = 0.1
 class Run:
     """What the passes of one run share."""
 
-    revision: Revision
+    snapshot: Snapshot
     options: Options
     reuse: ReuseIndex
     progress: Progress
@@ -58,22 +58,22 @@ class Pass:
     def __init__(
         self, run: Run, stages: Sequence[Stage], claims: Claims, downloads: Downloads
     ) -> None:
-        settings = run.revision.settings
-        first = stages[0] is run.revision.recipe.stages[0]
+        settings = run.snapshot.settings
+        first = stages[0] is run.snapshot.recipe.stages[0]
         self._run = run
         self._claims = claims
-        meter = Meter(run.revision, limits_of(run.revision, run.options), run.notify)
+        meter = Meter(run.snapshot, limits_of(run.snapshot, run.options), run.notify)
         self._spent_before = run.progress.spent
         self._engines = StageEngines(
-            run.revision, stages, run.notify, meter, linger=run.options.linger
+            run.snapshot, stages, run.notify, meter, linger=run.options.linger
         )
         self._window = Window(self._engines.capacity, 2 * settings.download.concurrency)
-        reader = LookAhead(run.revision, downloads, lambda: self._window.most_ready)
-        self._feeder = Feeder(run.revision, run.options, claims, run.notify, reader, first=first)
-        self._pipeline = RowPipeline(run.revision, run.options, run.reuse, run.notify)
-        self._committer = Committer(run.revision, claims, run.reuse, run.emit)
-        self._repeats = RepeatWatch(run.revision.recipe)
-        self._offers = EditOffers(run.revision)
+        reader = LookAhead(run.snapshot, downloads, lambda: self._window.most_ready)
+        self._feeder = Feeder(run.snapshot, run.options, claims, run.notify, reader, first=first)
+        self._pipeline = RowPipeline(run.snapshot, run.options, run.reuse, run.notify)
+        self._committer = Committer(run.snapshot, claims, run.reuse, run.emit)
+        self._repeats = RepeatWatch(run.snapshot.recipe)
+        self._offers = EditOffers(run.snapshot)
         self._rows: set[asyncio.Task[None]] = set()
         self._fault: BaseException | None = None
         self._out_of_money: BudgetSpent | None = None
@@ -111,7 +111,7 @@ class Pass:
             self._note_spending()
             self._window.resize()
             self._committer.check()
-            if time.monotonic() - committed >= run.revision.dataset.storage.commit_seconds:
+            if time.monotonic() - committed >= run.snapshot.dataset.storage.commit_seconds:
                 committed = time.monotonic()
                 self._committer.commit_parts()
             await asyncio.to_thread(run.reuse.journal.flush)
@@ -198,7 +198,7 @@ class Pass:
             self._committer.flag_repeats(earlier)
         if earlier and REPEATED not in self._reasons_told:
             self._reasons_told.add(REPEATED)
-            redo = self._run.revision.dataset.command("redo", "--flag", REPEATED)
+            redo = self._run.snapshot.dataset.command("redo", "--flag", REPEATED)
             self._run.notify(
                 f"The same long caption keeps coming back for different pictures, such as "
                 f"{record.key}. If the server is stuck, restart it, and then: {redo}"

@@ -31,7 +31,7 @@ from caption_assets.store.chunks import Chunk
 from caption_assets.store.keys import StoredRow, link_key, output_key
 from caption_assets.store.records import AWAITS_REDO, Output, Record, content_hash
 from caption_assets.store.reuse import CachedOutput, ReuseIndex, last_served, outputs_among
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 Ask = Callable[[Question], Awaitable[Answer]]
 
@@ -46,20 +46,20 @@ class RowPipeline:
     """
 
     def __init__(
-        self, revision: Revision, options: Options, reuse: ReuseIndex, notify: Notify
+        self, snapshot: Snapshot, options: Options, reuse: ReuseIndex, notify: Notify
     ) -> None:
-        self.edits = EditKeeper(revision)
-        self._recipe = recipe = revision.recipe
-        self._placeholders = set(revision.settings.placeholders)
+        self.edits = EditKeeper(snapshot)
+        self._recipe = recipe = snapshot.recipe
+        self._placeholders = set(snapshot.settings.placeholders)
         self._options = options
         self._notify = notify
         self._reuse = reuse
-        self._loader = MediaLoader(revision.settings, notify, lambda: reuse.recent_urls)
+        self._loader = MediaLoader(snapshot.settings, notify, lambda: reuse.recent_urls)
         self._look_ups = LookUps(reuse.own, reuse.journal)
-        self._borrower = Borrower(revision, reuse)
+        self._borrower = Borrower(snapshot, reuse)
         self._turns: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()
         self._keep_originals = not all(stage.uses_engine for stage in recipe.stages)
-        columns = revision.manifest.listing.columns
+        columns = snapshot.manifest.listing.columns
         self._conditions = {
             stage: Condition(stage.settings.when, recipe.names_before(stage, columns))
             for stage in recipe.stages

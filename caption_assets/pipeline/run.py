@@ -25,7 +25,7 @@ from caption_assets.steps.base import Stage
 from caption_assets.store.chunks import Chunk
 from caption_assets.store.claims import Claims
 from caption_assets.store.reuse import ReuseIndex
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.tally import Tally
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ _Events = queue.SimpleQueue[Event | None]
 
 
 def caption(
-    revision: Revision,
+    snapshot: Snapshot,
     tallies: dict[Chunk, Tally],
     options: Options,
     uncounted: Sequence[Shard] = (),
@@ -50,7 +50,7 @@ def caption(
         return
     events: _Events = queue.SimpleQueue()
     progress, stop = Progress(), threading.Event()
-    due, recheck = _rows_due(revision, tallies, options), chunks_to_recheck(tallies, options)
+    due, recheck = _rows_due(snapshot, tallies, options), chunks_to_recheck(tallies, options)
     has_work = bool(any(due.values()) or uncounted)
     if options.read_ahead and not any(due.values()):
         ahead = iter(options.read_ahead)
@@ -59,14 +59,14 @@ def caption(
             has_work = True
     if not (has_work or recheck):
         return
-    require_text_to_recaption(revision)
+    require_text_to_recaption(snapshot)
     crew = Crew(options, progress, events.put)
 
     with ThreadPoolExecutor(2, "caption") as threads:
         try:
             reopened = threads.submit(
                 reopen_rows_of_recovered_hosts,
-                revision,
+                snapshot,
                 recheck,
                 lambda text: events.put(Notice(text)),
                 lambda: stop.is_set() or options.drain.is_set(),
@@ -76,7 +76,7 @@ def caption(
                 if not any(reopened.result().values()):
                     return
             backlog = _Backlog(due, uncounted, recheck, reopened)
-            named = with_model_named(revision)
+            named = with_model_named(snapshot)
 
             def work() -> None:
                 with crew.at_work(named, stop) as own_options:
@@ -104,23 +104,23 @@ class _Backlog:
         more = self.reopened.result() if is_known else {}
         return sum(self.due.values()) + sum(more.values())
 
-    def chunks(self, revision: Revision, options: Options, downloads: Downloads) -> Iterator[Chunk]:
+    def chunks(self, snapshot: Snapshot, options: Options, downloads: Downloads) -> Iterator[Chunk]:
         """The chunks that wait for the probes come last, so that the engine has work meanwhile."""
         last = set(self.recheck)
         ready = [chunk for chunk, rows in self.due.items() if rows and chunk not in last]
         yield from _from_workers_start(ready, options)
         uncounted = _from_workers_start(self.uncounted, options)
         # With a limit, the next archive may never be needed.
-        yield from counted_chunks(revision, uncounted, downloads, 0 if options.limit else 2)
+        yield from counted_chunks(snapshot, uncounted, downloads, 0 if options.limit else 2)
         reopened = self.reopened.result()
         yield from (chunk for chunk in self.recheck if self.due[chunk] or reopened.get(chunk))
 
 
 def _rows_due(
-    revision: Revision, tallies: dict[Chunk, Tally], options: Options
+    snapshot: Snapshot, tallies: dict[Chunk, Tally], options: Options
 ) -> dict[Chunk, int]:
     """How many rows of each chunk are missing, or failed and to be tried again."""
-    lifted = lifted_reasons(revision.settings)
+    lifted = lifted_reasons(snapshot.settings)
 
     def rows_due(tally: Tally) -> int:
         again = (n for why, n in tally.reasons.items() if options.retry_failed or why in lifted)
@@ -143,14 +143,14 @@ def _events_until(work: Future[Any], events: _Events, crew: Crew) -> Iterator[Ev
 
 
 def _work(
-    revision: Revision,
+    snapshot: Snapshot,
     backlog: _Backlog,
     options: Options,
     progress: Progress,
     emit: Callable[[Event], None],
     stop: threading.Event,
 ) -> None:
-    passes = split_into_passes(revision.recipe.stages, revision.settings.engine)
+    passes = split_into_passes(snapshot.recipe.stages, snapshot.settings.engine)
     if len(passes) > 1:
         # With a second model to load, rows that were read ahead would be left half done.
         options = dataclasses.replace(options, read_ahead=())
@@ -162,17 +162,17 @@ def _work(
 
     async def one_pass(stages: Sequence[Stage], claims: Claims) -> None:
         with closing(Downloads()) as downloads:
-            chunks = backlog.chunks(revision, options, downloads)
+            chunks = backlog.chunks(snapshot, options, downloads)
             await Pass(run, stages, claims, downloads).over(chunks)
 
     update_expected()
     backlog.reopened.add_done_callback(update_expected)
-    with closing(ReuseIndex(revision)) as reuse:
-        run = Run(revision, options, reuse, progress, emit, stop)
+    with closing(ReuseIndex(snapshot)) as reuse:
+        run = Run(snapshot, options, reuse, progress, emit, stop)
         for stages in passes:
             if run.is_ending():
                 break
-            with closing(Claims(revision.dataset.storage, options.run_id, label)) as claims:
+            with closing(Claims(snapshot.dataset.storage, options.run_id, label)) as claims:
                 try:
                     run_loop(one_pass(stages, claims))
                 finally:

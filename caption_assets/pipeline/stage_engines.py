@@ -15,7 +15,7 @@ from caption_assets.settings.engine import EngineSettings
 from caption_assets.steps.base import Stage
 from caption_assets.steps.judges.match import MatchStage
 from caption_assets.steps.plan import Recipe
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 MOST_PICTURES = 16
 """In one row, for a server that we start."""
@@ -50,22 +50,22 @@ class StageEngines:
 
     def __init__(
         self,
-        revision: Revision,
+        snapshot: Snapshot,
         stages: Sequence[Stage],
         notify: Notify,
         meter: Meter,
         *,
         linger: bool,
     ) -> None:
-        settings = revision.settings.engine
-        revision.recipe.check_runnable(settings)
+        settings = snapshot.settings.engine
+        snapshot.recipe.check_runnable(settings)
         self._notify = notify
-        self._scorers_first = _before_vllm(revision.recipe, settings)
+        self._scorers_first = _before_vllm(snapshot.recipe, settings)
         for match in self._scorers_first:
             match.shares_with_vllm = True
         self.meter = meter
-        has_clips = revision.manifest.listing.media != "images"
-        self._pins = ModelPins(revision, notify)
+        has_clips = snapshot.manifest.listing.media != "images"
+        self._pins = ModelPins(snapshot, notify)
         self._engines: dict[Hashable, Engine] = {}
         self._by_stage: dict[str, Engine] = {}
         for stage in (stage for stage in stages if stage.uses_engine):
@@ -74,16 +74,16 @@ class StageEngines:
                 is_local = engine_kind(stage.settings, settings) != "endpoint"
                 from_hub = is_local and not stage.settings.model_folder
                 self._engines[identity] = open_engine(
-                    with_present_paths(revision.dataset, stage.settings),
+                    with_present_paths(snapshot.dataset, stage.settings),
                     settings,
                     pictures_per_row=MOST_PICTURES,
                     linger=linger,
                     notify=notify,
                     meter_for=functools.partial(MeteredServer, meter),
                     commit=self._pins.commit(stage) if from_hub else None,
-                    max_pixels=revision.settings.pictures.max_pixels,
-                    video=revision.settings.video if has_clips else None,
-                    recipe=[each.settings for each in revision.recipe.chat_stages],
+                    max_pixels=snapshot.settings.pictures.max_pixels,
+                    video=snapshot.settings.video if has_clips else None,
+                    recipe=[each.settings for each in snapshot.recipe.chat_stages],
                 )
             self._by_stage[stage.name] = self._engines[identity]
 

@@ -6,37 +6,37 @@ from caption_assets.engines import engine_kind, served_model
 from caption_assets.errors import JobError, UsageError
 from caption_assets.intake.trial import Trial, has_captions
 from caption_assets.pipeline.options import Event, Progress
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 
-def adopt_at_first_caption(revision: Revision, event: Event) -> None:
+def adopt_at_first_caption(snapshot: Snapshot, event: Event) -> None:
     """A caption that was reused shows nothing about a new engine."""
-    if isinstance(trial := revision.dataset, Trial) and isinstance(event, Progress):
+    if isinstance(trial := snapshot.dataset, Trial) and isinstance(event, Progress):
         proven = event.captioned - event.by_hand - (event.reused if trial.changes_engine else 0)
         if proven > 0:
             trial.adopt()
 
 
-def settle(revision: Revision, notify: Callable[[str], None], *, finished: bool) -> bool:
+def settle(snapshot: Snapshot, notify: Callable[[str], None], *, finished: bool) -> bool:
     """End the run's trial, if it has one. Returns whether the run's settings are in force."""
-    trial = revision.dataset
+    trial = snapshot.dataset
     if not isinstance(trial, Trial) or trial.is_adopted:
         return True
-    if has_captions(revision) and (
-        not trial.changes_engine or (finished and _answers(revision, notify))
+    if has_captions(snapshot) and (
+        not trial.changes_engine or (finished and _answers(snapshot, notify))
     ):
         trial.adopt()
     return trial.is_adopted
 
 
-def not_adopted(revision: Revision) -> str:
-    return f"The new settings captioned no row, so {revision.name} keeps the ones that did."
+def not_adopted(snapshot: Snapshot) -> str:
+    return f"The new settings captioned no row, so {snapshot.name} keeps the ones that did."
 
 
-def _answers(revision: Revision, notify: Callable[[str], None]) -> bool:
+def _answers(snapshot: Snapshot, notify: Callable[[str], None]) -> bool:
     """Whether each endpoint is there, for a run that had nothing to ask of it."""
-    engine = revision.settings.engine
-    for stage in (stage.settings for stage in revision.recipe.chat_stages):
+    engine = snapshot.settings.engine
+    for stage in (stage.settings for stage in snapshot.recipe.chat_stages):
         if engine_kind(stage, engine) != "endpoint":
             continue
         for endpoint in stage.endpoints or engine.endpoints:

@@ -111,7 +111,7 @@ def rewrite(now: Current, rows: Iterable[Entry], how: Rewrite) -> Done:
         ):
             batch.captions[content] = None
             continue
-        add_to_batch(batch, entry, checked_edit(now.revision, entry, edit))
+        add_to_batch(batch, entry, checked_edit(now.snapshot, entry, edit))
         batch.derived += [content] if is_derived else []
         is_local = not any(picture.url for picture in entry.record.pictures)
         if entry.edit is None and is_local and len(edited) < _MOST_LIKENESSES:
@@ -152,7 +152,7 @@ def _save_captions(now: Current, batch: EditBatch, keys: dict[str, list[str]], a
 
 def _note_on_copies(now: Current, keys: dict[str, list[str]]) -> str:
     """An edit holds for every copy of its picture, and so reaches rows that were not chosen."""
-    sizes = accumulate(chunk.total for chunk in now.revision.chunks())
+    sizes = accumulate(chunk.total for chunk in now.snapshot.chunks())
     if any(rows > _MOST_ROWS_SEARCHED_FOR_COPIES for rows in sizes):
         return ""
     copies = now.copies.keys_of(keys)
@@ -171,7 +171,7 @@ def leave_out(now: Current, rows: Iterable[Entry], *, put_back: bool = False) ->
     batch.action = f"{'Put back' if put_back else 'Left out'} {_named(keys)}"
 
     def build(latest: EditState) -> EditBatch | None:
-        before = now.left_out if latest is now.edits else Current(now.revision).left_out
+        before = now.left_out if latest is now.edits else Current(now.snapshot).left_out
         for content, own in chosen.items():
             out = {key for key in copies[content] if before.covers(content, key)}
             out = out.difference(own) if put_back else out.union(own)
@@ -216,8 +216,8 @@ def _refuse_too_many(count: int, kind: str) -> None:
 
 
 def refuse_json(now: Current) -> None:
-    if now.revision.recipe.caption_stage.schema != TEXT:
+    if now.snapshot.recipe.caption_stage.schema != TEXT:
         raise UsageError(
-            f"{now.revision.name}'s captions are JSON, which a change of text could break. "
+            f"{now.snapshot.name}'s captions are JSON, which a change of text could break. "
             "Change the prompt, or correct a row with `edit`."
         )

@@ -22,7 +22,7 @@ from caption_assets.steps.text import count_words
 from caption_assets.store import sql
 from caption_assets.store.chunks import Rows
 from caption_assets.store.edits import EditState
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import ChunkTable
 
 _BETWEEN_WORDS = b" ,\t\n\v\f\r\x1c\x1d\x1e\x1f"
@@ -55,22 +55,22 @@ class Column:
         return values
 
 
-def columns_of(revision: Revision) -> dict[str, Column]:
+def columns_of(snapshot: Snapshot) -> dict[str, Column]:
     """Stages first, then ours, then the source's. A name that is taken gets `source_`."""
     found: dict[str, Column] = {}
-    for stage in revision.recipe.stages:
-        if not (stage is revision.recipe.caption_stage and stage.schema == TEXT):
-            found |= {one.name: one for one in _stage_columns(stage, revision)}
-    for one in (*(_MEASURED if revision.is_measured else ()), *_OURS):
+    for stage in snapshot.recipe.stages:
+        if not (stage is snapshot.recipe.caption_stage and stage.schema == TEXT):
+            found |= {one.name: one for one in _stage_columns(stage, snapshot)}
+    for one in (*(_MEASURED if snapshot.is_measured else ()), *_OURS):
         found.setdefault(one.name, one)
-    for own in revision.manifest.listing.columns:
+    for own in snapshot.manifest.listing.columns:
         name = f"source_{own}" if own in found else own
         found.setdefault(name, Column(name, partial(_source, own), ("metadata",), is_number=False))
     return found
 
 
-def column_named(revision: Revision, name: str) -> Column:
-    columns = columns_of(revision)
+def column_named(snapshot: Snapshot, name: str) -> Column:
+    columns = columns_of(snapshot)
     if name not in columns:
         raise UsageError(f"There is no column '{name}'. Choose from: {', '.join(columns)}.")
     return columns[name]
@@ -94,8 +94,8 @@ def firsts(lists: pa.Array | pa.ChunkedArray) -> pa.Array:
     return lists.values.take(pa.array(offsets[:-1], mask=offsets[:-1] == offsets[1:]))
 
 
-def _stage_columns(stage: Stage, revision: Revision) -> Iterator[Column]:
-    column = partial(Column, judges_caption=stage in caption_judges(revision))
+def _stage_columns(stage: Stage, snapshot: Snapshot) -> Iterator[Column]:
+    column = partial(Column, judges_caption=stage in caption_judges(snapshot))
     one_value = stage.column_type.value_type if stage.output_count > 1 else stage.column_type
     if isinstance(stage, VerifyStage):
         yield column(stage.field, partial(_unverified, stage), worst="high")

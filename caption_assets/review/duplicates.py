@@ -4,16 +4,16 @@ import numpy as np
 import xxhash
 
 from caption_assets.store.chunks import Mask
-from caption_assets.store.revision import Revision
 from caption_assets.store.skips import Skips
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import ChunkTable
 
 
 class DuplicateGroups:
     """Gives each row a number that it shares with its duplicates."""
 
-    def __init__(self, revision: Revision) -> None:
-        self._skips = Skips(revision) if revision.is_measured else None
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._skips = Skips(snapshot) if snapshot.is_measured else None
 
     def labels(self, table: ChunkTable) -> tuple[list[int | None], Mask]:
         """Also whether each row is a lesser copy. Keys may repeat, so groups go by job_id."""

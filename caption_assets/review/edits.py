@@ -41,8 +41,8 @@ from caption_assets.store.manifest import Place
 from caption_assets.store.records import Record, content_hash
 from caption_assets.store.result_files import ResultFile
 from caption_assets.store.results import Results
-from caption_assets.store.revision import Revision
 from caption_assets.store.sidecars import one_line
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import ChunkTable, Entry, ResultsTable
 
 MAX_EDIT_CHARACTERS = 100_000
@@ -54,10 +54,10 @@ _MOST_NAMED = 5
 
 def find_row(now: Current, name: str) -> Entry:
     """The row with this job_id or key, or the row of the picture at this path."""
-    revision, results = now.revision, now.results
+    snapshot, results = now.snapshot, now.results
     if entry := _by_job_id(results, name):
         return entry
-    for key in filter(None, dict.fromkeys([name, _key_of_path(revision, name)])):
+    for key in filter(None, dict.fromkeys([name, _key_of_path(snapshot, name)])):
         found: dict[str, Entry] = {}
         for table in results.chunks():
             for entry in table.entries(Query(key=key).rows_of(table, now)):
@@ -68,24 +68,24 @@ def find_row(now: Current, name: str) -> Entry:
         if found:
             return found.popitem()[1]
     raise UsageError(
-        f"No row of {revision.name} that has been through a run has the key or job_id '{name}'. "
+        f"No row of {snapshot.name} that has been through a run has the key or job_id '{name}'. "
         + _hint(results, name)
     )
 
 
 def _by_job_id(results: ResultsTable, name: str) -> Entry | None:
-    revision = results.revision
+    snapshot = results.snapshot
     if match := _JOB_ID.fullmatch(name.strip()):
-        named = [shard for shard in revision.shards if revision.place(shard).name == match[1]]
-        for chunk in revision.chunks(named):
+        named = [shard for shard in snapshot.shards if snapshot.place(shard).name == match[1]]
+        for chunk in snapshot.chunks(named):
             if chunk.start <= int(match[2]) < chunk.stop:
                 return results.entry(chunk, int(match[2]))
     return None
 
 
-def _key_of_path(revision: Revision, name: str) -> str:
+def _key_of_path(snapshot: Snapshot, name: str) -> str:
     with suppress(ValueError):
-        return Path(name).absolute().relative_to(revision.manifest.listing.root).as_posix()
+        return Path(name).absolute().relative_to(snapshot.manifest.listing.root).as_posix()
     return name.replace("\\", "/").removeprefix("./")
 
 
@@ -105,12 +105,12 @@ def why_not_editable(record: Record) -> str | None:
     return f"{record.key} has no usable picture ({record.reason}), so it cannot have a caption."
 
 
-def checked_edit(revision: Revision, entry: Entry, text: str) -> str:
+def checked_edit(snapshot: Snapshot, entry: Entry, text: str) -> str:
     if problem := why_not_editable(entry.record):
         raise UsageError(problem)
     if isinstance(text, PartialEdit):
         parts = text.parts.items()
-        return PartialEdit.of({at: checked_edit(revision, entry, part) for at, part in parts})
+        return PartialEdit.of({at: checked_edit(snapshot, entry, part) for at, part in parts})
     key, text = entry.record.key, text.strip()
     if not text:
         raise UsageError(f"The caption for {key} is empty. Write one, or withdraw the edit.")
@@ -118,7 +118,7 @@ def checked_edit(revision: Revision, entry: Entry, text: str) -> str:
         raise UsageError(f"The caption for {key} is over {MAX_EDIT_CHARACTERS:,} characters long.")
     if re.search("[\ud800-\udfff]", text):
         raise UsageError(f"The caption for {key} is not valid text. Give it in UTF-8.")
-    schema = revision.recipe.caption_stage.schema
+    schema = snapshot.recipe.caption_stage.schema
     return text if schema == TEXT else _checked_json(key, text, schema)
 
 
@@ -151,7 +151,7 @@ def save_edit(
     if text is None:
         batch.captions[content], batch.action = None, f"Withdrew the edit of {key}"
     elif not (dismissed and text == entry.edit):
-        add_to_batch(batch, entry, checked_edit(now.revision, entry, text))
+        add_to_batch(batch, entry, checked_edit(now.snapshot, entry, text))
         batch.action, done.newly_edited = f"Edited {key}", [entry]
     if text is not None or dismissed:
         batch.reviewed[content] = digest(entry.stored_captions)
@@ -171,11 +171,11 @@ def save_edit(
     return done
 
 
-def settle(revision: Revision, done: Done) -> None:
+def settle(snapshot: Snapshot, done: Done) -> None:
     """The slow part of a change, which is already safe in the store."""
     if done.needs_reconciling:
-        reconcile(revision)
-    keep_likenesses(revision, done.newly_edited)
+        reconcile(snapshot)
+    keep_likenesses(snapshot, done.newly_edited)
 
 
 def with_captions(entry: Entry, texts: Mapping[int, str | None]) -> str | None:
@@ -192,15 +192,15 @@ def with_captions(entry: Entry, texts: Mapping[int, str | None]) -> str | None:
 
 
 def save_many(
-    revision: Revision, written: Iterable[tuple[Entry, str]], notify: Callable[[str], None]
+    snapshot: Snapshot, written: Iterable[tuple[Entry, str]], notify: Callable[[str], None]
 ) -> int:
     """Save each caption that can be, and count the new ones. `reconcile` must follow."""
-    state = Edits(revision.dataset.storage).state()
+    state = Edits(snapshot.dataset.storage).state()
     chosen: dict[str, tuple[Entry, str]] = {}
     declined: dict[str, list[str]] = {}
     for entry, text in written:
         try:
-            text = checked_edit(revision, entry, text)
+            text = checked_edit(snapshot, entry, text)
         except UsageError as error:
             notify(f"Left out: {error}")
             continue
@@ -217,9 +217,9 @@ def save_many(
             declined.setdefault(content, []).append(text)
         else:
             continue
-        notify(f"Left out: {cause}. To use its text: {revision.dataset.command('edit', key, text)}")
+        notify(f"Left out: {cause}. To use its text: {snapshot.dataset.command('edit', key, text)}")
     if new := [(entry, text) for entry, text in chosen.values() if text != entry.edit]:
-        _save(revision, [(entry, _keeping_parts(entry, text)) for entry, text in new], declined)
+        _save(snapshot, [(entry, _keeping_parts(entry, text)) for entry, text in new], declined)
     return len(new)
 
 
@@ -230,29 +230,29 @@ def _keeping_parts(entry: Entry, text: str) -> str:
     return text
 
 
-def take_from(revision: Revision, other: Dataset, notify: Callable[[str], None]) -> int:
+def take_from(snapshot: Snapshot, other: Dataset, notify: Callable[[str], None]) -> int:
     """Copy another dataset's edits, except where this one has, or has withdrawn, its own."""
-    theirs, own = load_edits(other.storage), Edits(revision.dataset.storage).state()
+    theirs, own = load_edits(other.storage), Edits(snapshot.dataset.storage).state()
     new = theirs.keys() - own.captions.keys() - own.withdrawn
 
     def written() -> Iterator[tuple[Entry, str]]:
-        for table in ResultsTable(revision).chunks() if new else ():
+        for table in ResultsTable(snapshot).chunks() if new else ():
             has_edit = [content in new for content in table.table["content"].to_pylist()]
             for entry in table.entries(table.rows[has_edit]):
                 yield entry, theirs[content_hash(entry.record.pictures)]
 
-    return save_many(revision, written(), notify)
+    return save_many(snapshot, written(), notify)
 
 
 def _save(
-    revision: Revision, edits: Sequence[tuple[Entry, str]], declined: dict[str, list[str]]
+    snapshot: Snapshot, edits: Sequence[tuple[Entry, str]], declined: dict[str, list[str]]
 ) -> None:
     action = f"Took in {counted(len(edits), 'edit')}"
     batch = EditBatch(captions={}, declined=declined, action=action)
     for entry, text in edits:
         add_to_batch(batch, entry, text)
-    save_batch(revision.dataset.storage, batch)
-    keep_likenesses(revision, [entry for entry, _ in edits])
+    save_batch(snapshot.dataset.storage, batch)
+    keep_likenesses(snapshot, [entry for entry, _ in edits])
 
 
 def add_to_batch(batch: EditBatch, entry: Entry, text: str) -> None:
@@ -262,17 +262,17 @@ def add_to_batch(batch: EditBatch, entry: Entry, text: str) -> None:
     batch.addresses[address_in(entry.chunk, entry.record)] = content
 
 
-def find_lost_edits(revision: Revision) -> list[LostEdit]:
-    edits = Edits(revision.dataset.storage)
-    locate_edits(revision, edits)
-    return lost_edits(revision, edits.state())
+def find_lost_edits(snapshot: Snapshot) -> list[LostEdit]:
+    edits = Edits(snapshot.dataset.storage)
+    locate_edits(snapshot, edits)
+    return lost_edits(snapshot, edits.state())
 
 
-def reconcile(revision: Revision) -> None:
+def reconcile(snapshot: Snapshot) -> None:
     """Make every recipe's records agree with the edits, since a dataset may return to any."""
-    edits = Edits(revision.dataset.storage).state()
-    size = revision.manifest.chunk_size
-    for results in Results.of_all_recipes(revision.dataset.storage):
+    edits = Edits(snapshot.dataset.storage).state()
+    size = snapshot.manifest.chunk_size
+    for results in Results.of_all_recipes(snapshot.dataset.storage):
         chunks = list(_stored_chunks(results, size))
         for chunk, files in zip(chunks, results.files_by_chunk(chunks, size), strict=True):
             if files:

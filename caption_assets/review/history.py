@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from caption_assets.review.replaced_records import replaced_record
 from caption_assets.store.edits import EditBatch, EditState, PartialEdit
 from caption_assets.store.records import content_hash
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import ChunkTable, Entry
 
 Kind = Literal["captions", "left_out", "reviewed", "dismissed", "rules"]
@@ -112,7 +112,7 @@ def position_of(number: int, steps: list[Step]) -> int | None:
     return next((at for at, step in enumerate(steps) if step.number == number), None)
 
 
-def row_history(revision: Revision, edits: EditState, entry: Entry) -> list[Event]:
+def row_history(snapshot: Snapshot, edits: EditState, entry: Entry) -> list[Event]:
     """Newest first, with the changes to earlier versions of its picture."""
     content = content_hash(entry.record.pictures)
     found = []
@@ -120,7 +120,7 @@ def row_history(revision: Revision, edits: EditState, entry: Entry) -> list[Even
         for text in _texts(batch, content):
             action = action_of(batch) or "Carried over from an earlier version of the picture"
             found.append(Event(number, batch.time, action, text))
-        if batch.redo and (then := replaced_record(revision, batch.redo, entry)) is not None:
+        if batch.redo and (then := replaced_record(snapshot, batch.redo, entry)) is not None:
             [texts] = ChunkTable(entry.chunk, then, {}).stored_captions.to_pylist()
             action = f"{batch.action}. The model's caption until then"
             found.append(Event(number, batch.time, action, "\n".join(texts) or None))

@@ -11,14 +11,14 @@ from caption_assets.media.image import prepare
 from caption_assets.settings.pictures import PictureSettings
 from caption_assets.store.edits import save_likenesses
 from caption_assets.store.records import content_hash
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import Entry
 
 _SMALL = PictureSettings(max_pixels=256 * 256)
 _PATIENCE_SECONDS = 15
 
 
-def keep_likenesses(revision: Revision, entries: Sequence[Entry]) -> None:
+def keep_likenesses(snapshot: Snapshot, entries: Sequence[Entry]) -> None:
     """The edits are saved already, so a picture that is slow or out of reach is passed over."""
     from caption_assets.media.image.likeness import Likeness
 
@@ -28,12 +28,12 @@ def keep_likenesses(revision: Revision, entries: Sequence[Entry]) -> None:
 
     def work() -> None:
         try:
-            for entry, pictures, problem in originals(revision, entries):
+            for entry, pictures, problem in originals(snapshot, entries):
                 with suppress(RowError):
                     if not problem:
                         made = [Likeness.of(prepare(data, _SMALL)) for data in pictures]
                         content = content_hash(entry.record.pictures)
-                        save_likenesses(revision.dataset.storage, content, made)
+                        save_likenesses(snapshot.dataset.storage, content, made)
                 going_on.put(True)
         except CaptionAssetsError:
             pass

@@ -17,7 +17,7 @@ from caption_assets.steps.chat.stage import ChatStage
 from caption_assets.steps.plan import Recipe
 from caption_assets.store.edits import BY_HAND, EditBatch, next_generation
 from caption_assets.store.records import AWAITS_REDO, DRAFT, Output, Record, flags_of
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 
 @dataclass
@@ -34,10 +34,10 @@ class Rechecked(Marked):
     left_for_later_stages: int = 0
 
 
-def recheck(revision: Revision, query: Query, notify: Callable[[str], None]) -> Rechecked:
+def recheck(snapshot: Snapshot, query: Query, notify: Callable[[str], None]) -> Rechecked:
     found, number = Rechecked(), 0
-    checker, watch = _RowChecker(revision.recipe, found), RepeatWatch(revision.recipe)
-    now = Current(revision)
+    checker, watch = _RowChecker(snapshot.recipe, found), RepeatWatch(snapshot.recipe)
+    now = Current(snapshot)
     for table in now.tables():
         changed: list[Record] = []
         replaced: list[Record] = []
@@ -50,7 +50,7 @@ def recheck(revision: Revision, query: Query, notify: Callable[[str], None]) -> 
             record = checker.checked(old)
             if record is not old:
                 # A higher number makes reuse prefer these outputs to the ones that they replace.
-                number = number or next_redo_number(revision, notify)
+                number = number or next_redo_number(snapshot, notify)
                 changed.append(replace(record, redo=number))
                 replaced.append(old)
             if record.status != "captioned":
@@ -63,9 +63,9 @@ def recheck(revision: Revision, query: Query, notify: Callable[[str], None]) -> 
             if not found.number:
                 action = "Applied today's quality rules to the captions"
                 found.number = now.log(EditBatch(captions={}, action=action, redo=number))
-            keep_replaced(revision, number, table.chunk, replaced)
-            revision.results.commit(changed)
-        flag_stored(revision.results, repeating)
+            keep_replaced(snapshot, number, table.chunk, replaced)
+            snapshot.results.commit(changed)
+        flag_stored(snapshot.results, repeating)
         found.repeated += len(set(repeating))
     return found
 

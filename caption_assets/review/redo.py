@@ -14,7 +14,7 @@ from caption_assets.store.earlier import awaiting_redo
 from caption_assets.store.edits import REPLACED_RECORDS, EditBatch, reopened
 from caption_assets.store.key_index import KeyIndex
 from caption_assets.store.records import Record
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import Entry
 
 REDO = "redo"
@@ -30,16 +30,16 @@ class Marked(Done):
 
 def mark_for_redo(now: Current, rows: Iterable[Entry], notify: Callable[[str], None]) -> Marked:
     """`rows` are in source order."""
-    marked, revision, number = Marked(), now.revision, 0
+    marked, snapshot, number = Marked(), now.snapshot, 0
     try:
         for chunk, group in groupby(rows, lambda entry: entry.chunk):
             # A row that `skip` leaves out is a stand-in, which must not replace its stored record.
             wanted = set(chunk.wanted().tolist())
             if not (chosen := [entry for entry in group if entry.record.row in wanted]):
                 continue
-            number = number or next_redo_number(revision, notify)
-            keep_replaced(revision, number, chunk, [entry.record for entry in chosen])
-            revision.results.commit([discarded(entry.record, number) for entry in chosen])
+            number = number or next_redo_number(snapshot, notify)
+            keep_replaced(snapshot, number, chunk, [entry.record for entry in chosen])
+            snapshot.results.commit([discarded(entry.record, number) for entry in chosen])
             marked.rows += len(chosen)
             marked.edited += sum(entry.edit is not None for entry in chosen)
             marked.last = chosen[-1]
@@ -53,7 +53,7 @@ def mark_for_redo(now: Current, rows: Iterable[Entry], notify: Callable[[str], N
 def waiting_for_redo(now: Current) -> Marked:
     """The rows that an earlier `redo` made missing, and that no run has reached since."""
     marked = Marked()
-    tallies = account(now.revision).items()
+    tallies = account(now.snapshot).items()
     for table in now.tables(chunk for chunk, tally in tallies if REDO in tally.retryable):
         rows = table.where("status = 'retryable' AND reason = $redo", {"redo": REDO})
         marked.rows += len(rows)
@@ -66,30 +66,30 @@ def discarded(record: Record, number: int) -> Record:
     return reopened(record, REDO, redo=number, outputs=awaiting_redo(record))
 
 
-def next_redo_number(revision: Revision, notify: Callable[[str], None]) -> int:
-    with closing(KeyIndex(revision.dataset.storage)) as index:
+def next_redo_number(snapshot: Snapshot, notify: Callable[[str], None]) -> int:
+    with closing(KeyIndex(snapshot.dataset.storage)) as index:
         index.catch_up(notify)
         last = index.last_redo()
     # Rows with no output leave no trace in the index, and two redos must not share a folder.
-    kept = revision.dataset.storage.folders(f"{REPLACED_RECORDS}/{revision.manifest.recipe_id}")
+    kept = snapshot.dataset.storage.folders(f"{REPLACED_RECORDS}/{snapshot.manifest.recipe_id}")
     return max([last, *(int(name) for name in kept if name.isdecimal())]) + 1
 
 
-def missing_up_to(revision: Revision, last: Entry) -> int:
+def missing_up_to(snapshot: Snapshot, last: Entry) -> int:
     """How many rows a run must caption, in source order, to reach this one."""
     before = 0
-    for chunk, tally in account(revision).items():
+    for chunk, tally in account(snapshot).items():
         if chunk.partition == last.chunk.partition:
-            found = missing_rows(revision, {chunk: tally})
+            found = missing_rows(snapshot, {chunk: tally})
             return before + sum(int((rows <= last.record.row).sum()) for _, rows in found)
         before += tally.missing
     return before
 
 
-def repeats_itself(revision: Revision) -> bool:
+def repeats_itself(snapshot: Snapshot) -> bool:
     """Whether the recipe's sampling leaves nothing to chance."""
-    retried = [s.revises for s in revision.recipe.stages if s.settings.on_fail == "retry"]
-    for stage in revision.recipe.chat_stages:
+    retried = [s.revises for s in snapshot.recipe.stages if s.settings.on_fail == "retry"]
+    for stage in snapshot.recipe.chat_stages:
         if stage.is_judge:
             continue
         sampling = stage.settings.sampling
@@ -97,7 +97,7 @@ def repeats_itself(revision: Revision) -> bool:
             return False
         temperature = sampling.temperature
         # The cpu engine then does as the model's own settings say, which is to be greedy for most.
-        if temperature is None and engine_kind(stage.settings, revision.settings.engine) == "cpu":
+        if temperature is None and engine_kind(stage.settings, snapshot.settings.engine) == "cpu":
             temperature = 0
         if temperature != 0 and sampling.top_k != 1 and sampling.seed is None:
             return False

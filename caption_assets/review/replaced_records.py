@@ -18,23 +18,23 @@ from caption_assets.store.chunks import Chunk
 from caption_assets.store.edits import REPLACED_RECORDS
 from caption_assets.store.records import Record, content_hash, content_hashes, from_table, to_table
 from caption_assets.store.result_files import NAME, ResultFile
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import Entry
 
 _FILES_SEARCHED = 100
 """For the history of a row that has moved, which a page waits for."""
 
 
-def keep_replaced(revision: Revision, redo: int, chunk: Chunk, records: Sequence[Record]) -> None:
+def keep_replaced(snapshot: Snapshot, redo: int, chunk: Chunk, records: Sequence[Record]) -> None:
     name, data = result_files.encode(to_table(records), chunk.start, chunk.stop)
-    revision.dataset.storage.write(f"{_folder(revision, redo)}/{chunk.shard.id}/{name}", data)
+    snapshot.dataset.storage.write(f"{_folder(snapshot, redo)}/{chunk.shard.id}/{name}", data)
 
 
-def replaced_tables(revision: Revision, redo: int) -> Iterator[pa.Table]:
+def replaced_tables(snapshot: Snapshot, redo: int) -> Iterator[pa.Table]:
     """Those of the recipe in force, a chunk at a time."""
-    for shard_id in revision.dataset.storage.folders(_folder(revision, redo)):
-        for file in _files(revision, redo, shard_id):
-            if (table := revision.results.load(file)) is not None:
+    for shard_id in snapshot.dataset.storage.folders(_folder(snapshot, redo)):
+        for file in _files(snapshot, redo, shard_id):
+            if (table := snapshot.results.load(file)) is not None:
                 yield table
 
 
@@ -43,10 +43,10 @@ def replaced_pairs(now: Current, redo: int) -> Iterator[tuple[Chunk, list[tuple[
 
     A picture that has been renamed or re-sharded is found by its content, which reads every result.
     """
-    revision, size = now.revision, now.revision.manifest.chunk_size
-    chunks = {(chunk.shard.id, chunk.number): chunk for chunk in revision.chunks()}
+    snapshot, size = now.snapshot, now.snapshot.manifest.chunk_size
+    chunks = {(chunk.shard.id, chunk.number): chunk for chunk in snapshot.chunks()}
     moved: dict[str, list[Record]] = {}
-    for table in replaced_tables(revision, redo):
+    for table in replaced_tables(snapshot, redo):
         before = {record.row: record for record in from_table(table)}
         shard_id = table["shard"][0].as_py()
         places = ((shard_id, at) for at in sorted({row // size for row in before}))
@@ -63,7 +63,7 @@ def replaced_pairs(now: Current, redo: int) -> Iterator[tuple[Chunk, list[tuple[
         same = []
         for record in (one.record for one in own.entries(np.intersect1d(rows, own.chunk.wanted()))):
             earlier = moved[content_hash(record.pictures)]
-            if match := _moved_from(earlier, record, revision.recipe, redo):
+            if match := _moved_from(earlier, record, snapshot.recipe, redo):
                 same.append((record, match))
         if same:
             yield own.chunk, same
@@ -89,28 +89,28 @@ def _inputs(record: Record, recipe: Recipe) -> dict[str, object]:
     return {name: value for name, value in columns.items() if recipe.may_read(name)}
 
 
-def replaced_record(revision: Revision, redo: int, entry: Entry) -> pa.Table | None:
+def replaced_record(snapshot: Snapshot, redo: int, entry: Entry) -> pa.Table | None:
     """The row's own, as a table of one row, if it had the same pictures then."""
     record = entry.record
-    for file in _files(revision, redo, record.shard):
+    for file in _files(snapshot, redo, record.shard):
         with suppress(FileNotFoundError):
-            if file.start <= record.row < file.stop and (table := revision.results.load(file)):
+            if file.start <= record.row < file.stop and (table := snapshot.results.load(file)):
                 table = table.filter(pc.equal(table["row"], record.row))
                 now = content_hashes(to_table([record])["pictures"])
                 if len(table) and content_hashes(table["pictures"]) == now:
                     return table
     may_have_moved = record.redo >= redo and record.pictures
-    for table in islice(replaced_tables(revision, redo), _FILES_SEARCHED if may_have_moved else 0):
+    for table in islice(replaced_tables(snapshot, redo), _FILES_SEARCHED if may_have_moved else 0):
         if (content := content_hash(record.pictures)) in (had := content_hashes(table["pictures"])):
             return table.slice(had.index(content), 1)
     return None
 
 
-def _files(revision: Revision, redo: int, shard_id: str) -> list[ResultFile]:
-    folder = f"{_folder(revision, redo)}/{shard_id}"
-    listed = revision.dataset.storage.files(folder, NAME.fullmatch)
+def _files(snapshot: Snapshot, redo: int, shard_id: str) -> list[ResultFile]:
+    folder = f"{_folder(snapshot, redo)}/{shard_id}"
+    listed = snapshot.dataset.storage.files(folder, NAME.fullmatch)
     return [ResultFile.listed(folder, entry) for entry in listed]
 
 
-def _folder(revision: Revision, redo: int) -> str:
-    return f"{REPLACED_RECORDS}/{revision.manifest.recipe_id}/{redo}"
+def _folder(snapshot: Snapshot, redo: int) -> str:
+    return f"{REPLACED_RECORDS}/{snapshot.manifest.recipe_id}/{redo}"

@@ -10,7 +10,7 @@ from caption_assets.review.pages import render
 from caption_assets.review.survey import PLACEHOLDER_ROWS, CaptionSurvey, survey
 from caption_assets.review.thumbnails import Thumbnails, thumbnails
 from caption_assets.store.accounting import account
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import Entry
 from caption_assets.store.tally import add_up
 
@@ -38,16 +38,16 @@ class Lengths:
     longest: int
 
 
-def build_report(revision: Revision, *, pictures: bool = True) -> Report:
-    found = survey(revision)
+def build_report(snapshot: Snapshot, *, pictures: bool = True) -> Report:
+    found = survey(snapshot)
     shown = [*found.samples, *(repeat.examples[0] for repeat in found.placeholders)]
     html = render(
         "report.html",
-        revision=revision,
-        tally=add_up(account(revision).values()),
+        snapshot=snapshot,
+        tally=add_up(account(snapshot).values()),
         survey=found,
         lengths=histogram(found.lengths) if found.lengths else None,
-        thumbnails=_thumbnails(revision, shown) if pictures else {},
+        thumbnails=_thumbnails(snapshot, shown) if pictures else {},
         placeholder_rows=PLACEHOLDER_ROWS,
         made=datetime.now(UTC),
     )
@@ -70,8 +70,8 @@ def histogram(lengths: Counter[int]) -> Lengths:
     return Lengths(width, bins, words[0], percentile(0.5), percentile(0.95), words[-1])
 
 
-def _thumbnails(revision: Revision, entries: Sequence[Entry]) -> dict[str, Thumbnails]:
+def _thumbnails(snapshot: Snapshot, entries: Sequence[Entry]) -> dict[str, Thumbnails]:
     """By job_id."""
     unique = {entry.job_id: entry for entry in entries}
     ordered = sorted(unique.values(), key=lambda entry: (entry.record.shard, entry.record.row))
-    return dict(zip((e.job_id for e in ordered), thumbnails(revision, ordered), strict=True))
+    return dict(zip((e.job_id for e in ordered), thumbnails(snapshot, ordered), strict=True))

@@ -18,8 +18,8 @@ from caption_assets.store.table import Entry
 
 def set_rule(now: Current, old: str, new: str | None) -> Done:
     """Make or change the rule for `old`, or with None withdraw it."""
-    revision, old = now.revision, checked_phrase(old)
-    recipe, dataset = revision.recipe, revision.dataset
+    snapshot, old = now.snapshot, checked_phrase(old)
+    recipe, dataset = snapshot.recipe, snapshot.dataset
     if not old:
         raise UsageError("Give the words to find.")
     if new is None and old.lower() not in map(str.lower, load_replacements(dataset.storage)):
@@ -27,7 +27,7 @@ def set_rule(now: Current, old: str, new: str | None) -> Done:
     is_json = all(stage.schema != TEXT for stage in (*recipe.chat_stages, recipe.caption_stage))
     if new is not None and is_json:
         raise UsageError(
-            f"{revision.name}'s captions are JSON, which `replace` could break. "
+            f"{snapshot.name}'s captions are JSON, which `replace` could break. "
             "Change the prompt, or correct a row with `edit`."
         )
     new = new and checked_phrase(new)
@@ -45,7 +45,7 @@ def preview_rule(now: Current, old: str, new: str, most: int | None = None) -> P
     refuse_json(now)
     if not (old := checked_phrase(old)):
         raise UsageError("Give the words to find.")
-    in_force = load_replacements(now.revision.dataset.storage)
+    in_force = load_replacements(now.snapshot.dataset.storage)
     same = next((one for one in in_force if one.lower() == old.lower()), old)
     rules, edited = Replacements(in_force | {same: checked_phrase(new)}), 0
 

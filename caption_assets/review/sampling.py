@@ -12,7 +12,7 @@ from caption_assets.errors import UsageError
 from caption_assets.intake.counting import counted_chunks
 from caption_assets.intake.reading import open_rows
 from caption_assets.sources.base import Row, Shard
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 _BLOCK_ROWS = 256
 """Neighbouring rows cost about as much to look at as one does."""
@@ -43,10 +43,10 @@ class _RowBlock(NamedTuple):
 
 
 def sample(
-    revision: Revision, where: str | None, count: int, seed: int, notify: Callable[[str], None]
+    snapshot: Snapshot, where: str | None, count: int, seed: int, notify: Callable[[str], None]
 ) -> RowSample:
     chance = random.Random(seed)
-    shards = _counted_shards(revision, chance, notify)
+    shards = _counted_shards(snapshot, chance, notify)
     live = sum((shard.rows or 0) - len(shard.removed) for shard in shards)
     step = max(count, _BLOCKS_FOR_A_SHARE) if where else count
     blocks = _blocks(shards, step, chance)
@@ -54,7 +54,7 @@ def sample(
     looked = 0
     while sum(map(len, pools)) < count and (batch := sorted(islice(blocks, step))):
         groups = [_rows_of(shards[block.shard], block) for block in batch]
-        kept = _chosen(revision, shards, list(chain(*groups)), where)
+        kept = _chosen(snapshot, shards, list(chain(*groups)), where)
         looked += sum(map(len, groups))
         for group in groups:
             if pool := [pick for pick in group if pick in kept]:
@@ -68,21 +68,21 @@ def sample(
     chance.shuffle(pools)
     in_turns = (pick for turn in zip_longest(*pools) for pick in turn if pick)
     return RowSample(
-        rows=list(_read(revision, shards, sorted(islice(in_turns, count)), pictures=True)),
-        population=round(live * share * len(revision.shards) / len(shards)),
-        exact=len(shards) == len(revision.shards) and (not where or looked == live),
+        rows=list(_read(snapshot, shards, sorted(islice(in_turns, count)), pictures=True)),
+        population=round(live * share * len(snapshot.shards) / len(shards)),
+        exact=len(shards) == len(snapshot.shards) and (not where or looked == live),
     )
 
 
 def _counted_shards(
-    revision: Revision, chance: random.Random, notify: Callable[[str], None]
+    snapshot: Snapshot, chance: random.Random, notify: Callable[[str], None]
 ) -> list[Shard]:
-    uncounted = revision.uncounted()
-    if len(uncounted) == len(revision.shards):
+    uncounted = snapshot.uncounted()
+    if len(uncounted) == len(snapshot.shards):
         chosen = chance.sample(uncounted, min(_ARCHIVES_READ, len(uncounted)))
         notify(f"Reading {len(chosen)} of {len(uncounted):,} archives through, to find their rows.")
-        list(counted_chunks(revision, chosen))
-    return [shard for shard in revision.shards if shard.rows is not None]
+        list(counted_chunks(snapshot, chosen))
+    return [shard for shard in snapshot.shards if shard.rows is not None]
 
 
 def _blocks(shards: Sequence[Shard], spread: int, chance: random.Random) -> Iterator[_RowBlock]:
@@ -104,20 +104,20 @@ def _rows_of(shard: Shard, block: _RowBlock) -> list[_Pick]:
 
 
 def _chosen(
-    revision: Revision, shards: Sequence[Shard], picks: Sequence[_Pick], where: str | None
+    snapshot: Snapshot, shards: Sequence[Shard], picks: Sequence[_Pick], where: str | None
 ) -> set[_Pick]:
     if not where:
         return set(picks)
     from caption_assets.sources.where import chosen
 
-    rows = _read(revision, shards, picks, pictures=False)
-    outcomes = chosen(where, revision.manifest.listing.columns, rows)
+    rows = _read(snapshot, shards, picks, pictures=False)
+    outcomes = chosen(where, snapshot.manifest.listing.columns, rows)
     return {pick for pick, (_, keep) in zip(picks, outcomes, strict=True) if keep}
 
 
 def _read(
-    revision: Revision, shards: Sequence[Shard], picks: Sequence[_Pick], *, pictures: bool
+    snapshot: Snapshot, shards: Sequence[Shard], picks: Sequence[_Pick], *, pictures: bool
 ) -> Iterator[Row]:
     for position, own in groupby(picks, lambda pick: pick[0]):
-        with closing(open_rows(revision, shards[position])) as reader:
+        with closing(open_rows(snapshot, shards[position])) as reader:
             yield from reader.read([row for _, row in own], pictures=pictures)

@@ -9,19 +9,19 @@ from msgspec.structs import replace
 from caption_assets.steps.base import Stage
 from caption_assets.steps.judges.base import JudgeStage
 from caption_assets.store.records import Output, Record
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 
-def caption_judges(revision: Revision) -> list[JudgeStage]:
+def caption_judges(snapshot: Snapshot) -> list[JudgeStage]:
     """Those that score the caption, and not another stage or a column."""
-    recipe = revision.recipe
+    recipe = snapshot.recipe
     judges = (stage for stage in recipe.stages if isinstance(stage, JudgeStage))
     return [stage for stage in judges if stage.target is recipe.caption_stage]
 
 
-def caption_flags(revision: Revision) -> set[str]:
+def caption_flags(snapshot: Snapshot) -> set[str]:
     """The flags that no longer hold once a person has rewritten the caption."""
-    return {stage.flag for stage in caption_judges(revision)}
+    return {stage.flag for stage in caption_judges(snapshot)}
 
 
 def doubtful_sentences(stage: JudgeStage, verdicts: Any) -> list[Mapping[str, Any]]:

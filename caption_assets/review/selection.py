@@ -19,7 +19,7 @@ from caption_assets.review.tags import has_tag
 from caption_assets.store import sql
 from caption_assets.store.chunks import Mask, Rows
 from caption_assets.store.replacements import any_case
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import ChunkTable, Entry
 
 Mark = Literal["", "edited", "reviewed", "unreviewed", "left_out", "exported"]
@@ -46,13 +46,13 @@ class Condition(NamedTuple):
     value: str
 
     @classmethod
-    def parse(cls, revision: Revision, text: str) -> "Condition":
+    def parse(cls, snapshot: Snapshot, text: str) -> "Condition":
         if not (parts := _CONDITION.fullmatch(plain_key(text))):
             raise UsageError(
                 f"Cannot filter by '{text}'. Give a column, one of < <= > >= = != ~ (contains), "
                 "and a value, as in: words > 40"
             )
-        column = column_named(revision, parts[1])
+        column = column_named(snapshot, parts[1])
         if column.is_number and (parts[2] == "~" or not re.match(_NUMBER, parts[3])):
             raise UsageError(f"'{column.name}' holds numbers. Compare it with one, by < > or =.")
         return cls(column, parts[2], parts[3])
@@ -118,7 +118,7 @@ class Query:
                 yield _mask(pc.equal(records[name], plain_key(value)))
         if self.flag:
             yield _any(records["flags"], lambda flags: pc.equal(flags, plain_key(self.flag)))
-        if self.flag and table.edits and self.flag in caption_flags(now.revision):
+        if self.flag and table.edits and self.flag in caption_flags(now.snapshot):
             yield ~np.array(list(map(now.edits.is_rewritten, table.contents)), bool)
         if self.mark:
             yield _marked(self.mark, table, now)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from caption_assets.review.phrases import shared_phrases
 from caption_assets.steps.text import UNSPACED, count_words
 from caption_assets.store import sql
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import Entry, ResultsTable
 
 if TYPE_CHECKING:
@@ -69,13 +69,13 @@ class CaptionSurvey:
     """A row for each reason."""
 
 
-def survey(revision: Revision) -> CaptionSurvey:
-    results = ResultsTable(revision)
+def survey(snapshot: Snapshot) -> CaptionSurvey:
+    results = ResultsTable(snapshot)
     with (
         tempfile.TemporaryDirectory(prefix="caption-assets-") as folder,
         sql.connect(f"{folder}/survey", memory_limit="200MB", preserve_insertion_order=False) as db,
     ):
-        chunks = list(revision.chunks())
+        chunks = list(snapshot.chunks())
         _load(db, results, {chunk.partition: at for at, chunk in enumerate(chunks)})
 
         def ask(query: str) -> list[Any]:

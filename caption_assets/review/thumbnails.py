@@ -7,7 +7,7 @@ from caption_assets.errors import RowError
 from caption_assets.exports.originals import originals
 from caption_assets.media.image import prepare
 from caption_assets.settings.pictures import PictureSettings
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import Entry
 
 SMALL = PictureSettings(max_pixels=480 * 360, jpeg_quality=80, max_tiles=1)
@@ -36,10 +36,10 @@ def shrunk(pictures: Iterable[bytes], size: PictureSettings = SMALL) -> Thumbnai
 
 
 def thumbnails(
-    revision: Revision, entries: Iterable[Entry], size: PictureSettings = SMALL
+    snapshot: Snapshot, entries: Iterable[Entry], size: PictureSettings = SMALL
 ) -> Generator[Thumbnails, None, None]:
     """One for each entry, in order."""
-    for _, pictures, problem in originals(revision, entries):
+    for _, pictures, problem in originals(snapshot, entries):
         yield Thumbnails(problem=_sentence(problem)) if problem else shrunk(pictures, size)
 
 

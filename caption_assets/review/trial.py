@@ -20,14 +20,14 @@ from caption_assets.pipeline.rows import RowPipeline
 from caption_assets.pipeline.stage_engines import StageEngines, split_into_passes
 from caption_assets.review.sampling import RowSample, sample
 from caption_assets.review.scores import readable_outputs
-from caption_assets.review.scratch import scratch_revision, with_recipe
+from caption_assets.review.scratch import scratch_snapshot, with_recipe
 from caption_assets.sources.base import Row
 from caption_assets.steps.base import Stage
 from caption_assets.store import tries
 from caption_assets.store.datasets import Dataset
 from caption_assets.store.records import Output, Record
 from caption_assets.store.reuse import ReuseIndex
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.spending import Spent
 
 
@@ -65,10 +65,10 @@ def run_trial(
 ) -> Tryout:
     """`recipes` are whole settings, of one source. Neighbours that share a model load it once."""
     with ExitStack() as cleanup:
-        base = cleanup.enter_context(scratch_revision(dataset, recipes[0], notify))
-        revisions = [with_recipe(base, values, cleanup) for values in recipes]
-        chosen = sample(base, revisions[0].settings.where, count, seed, notify)
-        return Tryout(chosen, asyncio.run(_Bench(chosen.rows, notify).run(revisions)))
+        base = cleanup.enter_context(scratch_snapshot(dataset, recipes[0], notify))
+        snapshots = [with_recipe(base, values, cleanup) for values in recipes]
+        chosen = sample(base, snapshots[0].settings.where, count, seed, notify)
+        return Tryout(chosen, asyncio.run(_Bench(chosen.rows, notify).run(snapshots)))
 
 
 class _Bench:
@@ -79,35 +79,35 @@ class _Bench:
         self._notify = notify
         self._loaded: tuple[Hashable, StageEngines] | None = None
 
-    async def run(self, revisions: Sequence[Revision]) -> list[RecipeOutcome]:
-        async with MediaLoader(revisions[0].settings, self._notify) as loader:
+    async def run(self, snapshots: Sequence[Snapshot]) -> list[RecipeOutcome]:
+        async with MediaLoader(snapshots[0].settings, self._notify) as loader:
             await asyncio.gather(*(_fetch(row, loader) for row in self._rows))
-        if (settings := revisions[0].settings).skip:
+        if (settings := snapshots[0].settings).skip:
             from caption_assets.intake.skipping import keep_from_model
 
             await keep_from_model(self._rows, settings, self._notify)
         try:
-            return [await self._try(revision) for revision in revisions]
+            return [await self._try(snapshot) for snapshot in snapshots]
         finally:
             await self._unload()
 
-    async def _try(self, revision: Revision) -> RecipeOutcome:
-        outcome = RecipeOutcome(revision.recipe.stages)
-        with closing(ReuseIndex(revision)) as reuse:
-            async with RowPipeline(revision, Options("try"), reuse, self._notify) as pipeline:
+    async def _try(self, snapshot: Snapshot) -> RecipeOutcome:
+        outcome = RecipeOutcome(snapshot.recipe.stages)
+        with closing(ReuseIndex(snapshot)) as reuse:
+            async with RowPipeline(snapshot, Options("try"), reuse, self._notify) as pipeline:
                 try:
-                    for stages in split_into_passes(outcome.stages, revision.settings.engine):
-                        engines = await self._engines(revision, stages)
+                    for stages in split_into_passes(outcome.stages, snapshot.settings.engine):
+                        engines = await self._engines(snapshot, stages)
                         before = engines.meter.spent
                         await self._timed_pass(pipeline, engines, outcome)
                         outcome.spent += engines.meter.spent - before
                 finally:
-                    self._keep(revision, outcome)
+                    self._keep(snapshot, outcome)
         return outcome
 
-    def _keep(self, revision: Revision, outcome: RecipeOutcome) -> None:
+    def _keep(self, snapshot: Snapshot, outcome: RecipeOutcome) -> None:
         try:
-            tries.keep(revision, list(outcome.records.values()))
+            tries.keep(snapshot, list(outcome.records.values()))
         except StoreError as error:
             self._notify(f"A run will pay for these captions again. {error}")
 
@@ -134,8 +134,8 @@ class _Bench:
         else:
             outcome.seconds = None
 
-    async def _engines(self, revision: Revision, stages: Sequence[Stage]) -> StageEngines:
-        engine = revision.settings.engine
+    async def _engines(self, snapshot: Snapshot, stages: Sequence[Stage]) -> StageEngines:
+        engine = snapshot.settings.engine
         needs = tuple(
             (stage.name, engine_identity(stage.settings, engine))
             for stage in stages
@@ -143,8 +143,8 @@ class _Bench:
         )
         if self._loaded is None or self._loaded[0] != needs:
             await self._unload()
-            meter = Meter(revision, Limits(engine.budget), self._notify, is_try=True)
-            self._loaded = needs, StageEngines(revision, stages, self._notify, meter, linger=False)
+            meter = Meter(snapshot, Limits(engine.budget), self._notify, is_try=True)
+            self._loaded = needs, StageEngines(snapshot, stages, self._notify, meter, linger=False)
         return self._loaded[1]
 
     async def _unload(self) -> None:

@@ -46,7 +46,7 @@ def undo(now: Current, number: int, notify: Callable[[str], None]) -> Done:
     """A row that has been changed again since keeps that later change."""
     target = now.edits.batches.get(number)
     if target is None or not action_of(target):
-        listing = now.revision.dataset.command("undo", "--list")
+        listing = now.snapshot.dataset.command("undo", "--list")
         raise UsageError(f"There is no change {number}. To list the changes: {listing}")
     if any(change.number == number and change.undone_by for change in changes(now.edits)):
         raise UsageError(f"Change {number} has been undone already.")
@@ -58,7 +58,7 @@ def undo(now: Current, number: int, notify: Callable[[str], None]) -> Done:
     if done.number is None:
         raise UsageError(_CHANGED_AGAIN)
     for old, new in now.follower.state().batches[done.number].rules.items():
-        save_replacement(now.revision.dataset.storage, old, new)
+        save_replacement(now.snapshot.dataset.storage, old, new)
     done.needs_reconciling = bool(target.captions)
     return done
 
@@ -96,7 +96,7 @@ def _opposite(edits: EditState, number: int, done: Done) -> EditBatch | None:
 
 def _put_records_back(now: Current, number: int, done: Done, notify: Callable[[str], None]) -> None:
     """The captions that they displace are kept in turn. Edits lie above both, and are untouched."""
-    revision, replaced = now.revision, now.edits.batches[number].redo
+    snapshot, replaced = now.snapshot, now.edits.batches[number].redo
     redo, redone_again = 0, _redone_since(now, number)
     for chunk, pairs in replaced_pairs(now, replaced):
         # The copy of a picture that is gone comes up a second time.
@@ -107,13 +107,13 @@ def _put_records_back(now: Current, number: int, done: Done, notify: Callable[[s
             continue
         if not redo:
             # A higher number makes reuse prefer these outputs to the ones that they displace.
-            redo = next_redo_number(revision, notify)
+            redo = next_redo_number(snapshot, notify)
             batch = EditBatch(captions={}, action=done.action, undoes=number, redo=redo)
             done.number = now.log(batch)
-        keep_replaced(revision, redo, chunk, [record for record, _ in same])
+        keep_replaced(snapshot, redo, chunk, [record for record, _ in same])
         # A reply that is still on its way will take the next generation, so these pass over it.
         earlier = (replace(then, generation=one.generation + 1, redo=redo) for one, then in same)
-        revision.results.commit(list(map(next_generation, earlier)))
+        snapshot.results.commit(list(map(next_generation, earlier)))
         done.rows += len(same)
     if not redo:
         raise UsageError(
@@ -122,7 +122,7 @@ def _put_records_back(now: Current, number: int, done: Done, notify: Callable[[s
             else "The captions from before that redo cannot be put back: their pictures or the "
             "recipe have changed since, or `prune --deleted` has removed them."
         )
-    if (gone := sum(map(len, replaced_tables(revision, replaced))) - done.rows - done.kept) > 0:
+    if (gone := sum(map(len, replaced_tables(snapshot, replaced))) - done.rows - done.kept) > 0:
         done.note = f"Could not reach {counted(gone, 'row')}, now gone or changed."
     done.needs_reconciling = True
 
@@ -133,5 +133,5 @@ def _redone_since(now: Current, number: int) -> set[str | None]:
     redos = (
         now.edits.batches[one.number].redo for one in later if not (one.undoes or one.undone_by)
     )
-    tables = (table for redo in redos if redo for table in replaced_tables(now.revision, redo))
+    tables = (table for redo in redos if redo for table in replaced_tables(now.snapshot, redo))
     return {content for table in tables for content in content_hashes(table["pictures"])}

@@ -8,7 +8,7 @@ from caption_assets.errors import CaptionAssetsError, Incomplete, UsageError
 from caption_assets.slurm.programs import slurm
 from caption_assets.slurm.submissions import SWEEPER, Submission, WorkLeft
 from caption_assets.store.datasets import Store
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 MOST_STALLS = 3
 _DRAINED = 75
@@ -17,13 +17,13 @@ _SIGNALLED = 128
 
 
 def conclude(
-    revision: Revision, submission: Submission, worker: str, job: str, status: int
+    snapshot: Snapshot, submission: Submission, worker: str, job: str, status: int
 ) -> None:
     if status not in (0, _DRAINED) and status <= _SIGNALLED:
         raise CaptionAssetsError(f"{worker} failed with status {status}; the cause is above.")
-    progress = WorkLeft.of(revision)
+    progress = WorkLeft.of(snapshot)
     if progress.is_complete:
-        print(f"{revision.name} is complete.")
+        print(f"{snapshot.name} is complete.")
         submission.ended_well(worker)
         # The others would wait their turn for a GPU, only to exit. Some have left the queue.
         with suppress(UsageError):
@@ -44,14 +44,14 @@ def conclude(
         raise Incomplete(
             f"{worker} gives up: {MOST_STALLS} starts in a row made no progress. If they ran out "
             "of time or were killed, submit again with more --time or --memory. "
-            f"`caption-assets status {revision.name}` says why rows that were tried are missing."
+            f"`caption-assets status {snapshot.name}` says why rows that were tried are missing."
         )
 
 
 def main(store: str, name: str, folder: str, worker: str, job: str, status: str) -> None:
     try:
-        revision = Revision(Store(store).dataset(name))
-        conclude(revision, Submission(Path(folder)), worker, job, int(status))
+        snapshot = Snapshot(Store(store).dataset(name))
+        conclude(snapshot, Submission(Path(folder)), worker, job, int(status))
     except CaptionAssetsError as error:
         sys.exit(f"Error: {error}")
 

@@ -16,7 +16,7 @@ import msgspec
 from caption_assets.errors import UsageError
 from caption_assets.slurm.programs import queued_jobs
 from caption_assets.store.accounting import account
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.tally import add_up
 
 SWEEPER = "sweeper"
@@ -33,10 +33,10 @@ class WorkLeft(msgspec.Struct, frozen=True):
     """How many starts in a row have left it so."""
 
     @classmethod
-    def of(cls, revision: Revision) -> "WorkLeft":
-        tally = add_up(account(revision).values())
+    def of(cls, snapshot: Snapshot) -> "WorkLeft":
+        tally = add_up(account(snapshot).values())
         untried = tally.missing - sum(tally.retryable.values())
-        return cls(tally.missing, untried, len(revision.uncounted()))
+        return cls(tally.missing, untried, len(snapshot.uncounted()))
 
     @property
     def is_complete(self) -> bool:
@@ -50,15 +50,15 @@ class Submission:
         self.folder = folder
 
     @classmethod
-    def begin(cls, logs: Path, revision: Revision) -> "Submission":
-        parent = (logs / revision.name).absolute()
+    def begin(cls, logs: Path, snapshot: Snapshot) -> "Submission":
+        parent = (logs / snapshot.name).absolute()
         if "\\" in str(parent):
             raise UsageError(f"Slurm cannot log to {parent}, for its backslash. Pass --logs.")
         try:
             parent.mkdir(parents=True, exist_ok=True)
             now = time.strftime("%Y%m%d-%H%M%S-", time.gmtime())
             made = cls(Path(tempfile.mkdtemp(prefix=now, dir=parent)))
-            (made.folder / "progress.json").write_bytes(msgspec.json.encode(WorkLeft.of(revision)))
+            (made.folder / "progress.json").write_bytes(msgspec.json.encode(WorkLeft.of(snapshot)))
         except OSError as error:
             raise UsageError(
                 f"Cannot keep logs in {parent}: {error.strerror}. Pass --logs with a folder that "

@@ -15,7 +15,7 @@ from caption_assets.settings.reading import read_yaml
 from caption_assets.slurm.programs import slurm
 from caption_assets.slurm.submissions import SWEEPER, Submission
 from caption_assets.store.accounting import account
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 ROWS_PER_WORKER = 50_000
 """With fewer, a worker would spend much of its life in the queue and loading the model."""
@@ -36,28 +36,28 @@ class Array:
     """More of sbatch's. They override the above."""
 
 
-def workers_wanted(revision: Revision) -> int:
+def workers_wanted(snapshot: Snapshot) -> int:
     """How many the work left can keep busy: never more than it has chunks."""
-    missing = [tally.missing for tally in account(revision).values() if tally.missing]
-    return min(len(missing), -(-sum(missing) // ROWS_PER_WORKER)) + len(revision.uncounted())
+    missing = [tally.missing for tally in account(snapshot).values() if tally.missing]
+    return min(len(missing), -(-sum(missing) // ROWS_PER_WORKER)) + len(snapshot.uncounted())
 
 
-def needs_gpu(revision: Revision) -> bool:
-    engine = revision.settings.engine
-    kinds = {engine_kind(stage.settings, engine) for stage in revision.recipe.chat_stages}
+def needs_gpu(snapshot: Snapshot) -> bool:
+    engine = snapshot.settings.engine
+    kinds = {engine_kind(stage.settings, engine) for stage in snapshot.recipe.chat_stages}
     # `auto` is judged on the login node, which seldom has a GPU.
     return kinds != {"endpoint"} and engine.kind != "cpu"
 
 
-def submit(revision: Revision, array: Array, logs: Path) -> Submission:
+def submit(snapshot: Snapshot, array: Array, logs: Path) -> Submission:
     """The sweeper starts when every task has ended, however it ended, and does what they left."""
-    submission = Submission.begin(logs, revision)
+    submission = Submission.begin(logs, snapshot)
     tasks = f"--array=0-{array.workers - 1}%{array.max_running}"
     jobs: list[str] = []
     try:
-        jobs.append(_sbatch(revision, array, submission, "worker-%a", tasks))
+        jobs.append(_sbatch(snapshot, array, submission, "worker-%a", tasks))
         after = f"--dependency=afterany:{jobs[0]}"
-        jobs.append(_sbatch(revision, array, submission, SWEEPER, after))
+        jobs.append(_sbatch(snapshot, array, submission, SWEEPER, after))
     except UsageError as error:
         if jobs:
             slurm("scancel", *jobs)
@@ -72,10 +72,10 @@ def submit(revision: Revision, array: Array, logs: Path) -> Submission:
     return submission
 
 
-def _sbatch(revision: Revision, array: Array, submission: Submission, log: str, role: str) -> str:
+def _sbatch(snapshot: Snapshot, array: Array, submission: Submission, log: str, role: str) -> str:
     folder = str(submission.folder)
     options = [
-        f"--job-name=caption-{revision.name}",
+        f"--job-name=caption-{snapshot.name}",
         "--nodes=1",
         "--ntasks=1",
         f"--time={array.time}",
@@ -89,7 +89,7 @@ def _sbatch(revision: Revision, array: Array, submission: Submission, log: str, 
         f"--signal=B:USR1@{array.drain_seconds}",
         role,
     ]
-    arguments = [sys.executable, revision.dataset.store.location, revision.name, folder]
+    arguments = [sys.executable, snapshot.dataset.store.location, snapshot.name, folder]
     arguments += [str(array.workers), str(array.drain_seconds // 2), shared_dagster_home()]
     with resources.as_file(resources.files(__package__) / "worker.sbatch") as script:
         reply = slurm("sbatch", *options, str(script), *arguments)

@@ -12,7 +12,7 @@ import numpy as np
 from caption_assets.store.chunks import Chunk, Rows
 from caption_assets.store.counts import Counts, SharedCounts, TallyCache, counted, signature
 from caption_assets.store.result_files import PARTS, ResultFile
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.sql import query
 from caption_assets.store.tally import Tally
 
@@ -28,15 +28,15 @@ _COUNTED = ("status", "reason", "flags")
 Listed = tuple[Chunk, list[ResultFile]]
 
 
-def account(revision: Revision, chunks: Iterable[Chunk] | None = None) -> dict[Chunk, Tally]:
+def account(snapshot: Snapshot, chunks: Iterable[Chunk] | None = None) -> dict[Chunk, Tally]:
     """The tally of each chunk (by default, of all), in the order given."""
-    wanted = list(revision.chunks() if chunks is None else chunks)
-    if not (stored := revision.stored(wanted)):
+    wanted = list(snapshot.chunks() if chunks is None else chunks)
+    if not (stored := snapshot.stored(wanted)):
         return {chunk: _untouched(chunk) for chunk in wanted}
-    cache = TallyCache(revision)
+    cache = TallyCache(snapshot)
     tallies = {chunk: cache.get(chunk, files) for chunk, files in stored}
     if unknown := [(chunk, files) for chunk, files in stored if tallies[chunk] is None]:
-        for chunk, files, tally in _tallies_of(revision, unknown, cache.save):
+        for chunk, files, tally in _tallies_of(snapshot, unknown, cache.save):
             tallies[chunk] = tally
             cache.put(chunk, files, tally)
         cache.save()
@@ -44,10 +44,10 @@ def account(revision: Revision, chunks: Iterable[Chunk] | None = None) -> dict[C
 
 
 def _tallies_of(
-    revision: Revision, listed: list[Listed], save: Callable[[], None]
+    snapshot: Snapshot, listed: list[Listed], save: Callable[[], None]
 ) -> Iterator[tuple[Chunk, list[ResultFile], Tally]]:
     """From the store's counts where those hold, and otherwise from the result files."""
-    shared = SharedCounts(revision)
+    shared = SharedCounts(snapshot)
     known, unread = shared.by_signature(), []
     for chunk, files in listed:
         if tally := known.get(signature(chunk, files)):
@@ -57,7 +57,7 @@ def _tallies_of(
     lasting: Counts = {}
     saved = time.monotonic()
     for batch in _batches(unread):
-        read = _read(revision, batch, _COUNTED)
+        read = _read(snapshot, batch, _COUNTED)
         for (chunk, files), (table, damaged) in zip(batch, read, strict=True):
             tally = count(chunk, table)
             yield chunk, files, msgspec.structs.replace(tally, damaged=damaged)
@@ -103,12 +103,12 @@ def _occurrences(column: "pa.ChunkedArray") -> dict[str, int]:
     return {str(one["values"]): one["counts"] for one in column.value_counts().to_pylist()}
 
 
-def missing_rows(revision: Revision, tallies: dict[Chunk, Tally]) -> Iterator[tuple[Chunk, Rows]]:
+def missing_rows(snapshot: Snapshot, tallies: dict[Chunk, Tally]) -> Iterator[tuple[Chunk, Rows]]:
     """The rows that are neither captioned nor failed for good, one incomplete chunk at a time."""
     import pyarrow as pa
 
     incomplete = [chunk for chunk, tally in tallies.items() if tally.missing]
-    stored = dict(revision.stored(incomplete))
+    stored = dict(snapshot.stored(incomplete))
     for chunk in incomplete:
         rows = chunk.wanted()
         if files := stored.get(chunk):
@@ -117,21 +117,21 @@ def missing_rows(revision: Revision, tallies: dict[Chunk, Tally]) -> Iterator[tu
                    ANTI JOIN (SELECT row FROM records WHERE status <> 'retryable') USING (row)
                    ORDER BY row""",
                 wanted=pa.table({"row": rows}),
-                records=revision.results.table(chunk, (), files),
+                records=snapshot.results.table(chunk, (), files),
             )
             rows = np.array(found, np.int64).ravel()
         yield chunk, rows
 
 
-def outputs_by_endpoint(revision: Revision) -> dict[str, int]:
+def outputs_by_endpoint(snapshot: Snapshot) -> dict[str, int]:
     import pyarrow as pa
 
     counts: Counter[str] = Counter()
-    for batch in _batches(revision.stored(), 20_000):
+    for batch in _batches(snapshot.stored(), 20_000):
         found = query(
             """SELECT output.endpoint, count(*) FROM (SELECT unnest(outputs) output FROM records)
                WHERE output.text IS NOT NULL GROUP BY ALL""",
-            records=pa.concat_tables(table for table, _ in _read(revision, batch, ["outputs"])),
+            records=pa.concat_tables(table for table, _ in _read(snapshot, batch, ["outputs"])),
         )
         counts.update(dict(found))
     return dict(counts.most_common())
@@ -155,9 +155,9 @@ def _batches(listed: list[Listed], most_rows: int = _BATCH_ROWS) -> Iterator[lis
 
 
 def _read(
-    revision: Revision, batch: list[Listed], columns: Sequence[str]
+    snapshot: Snapshot, batch: list[Listed], columns: Sequence[str]
 ) -> list[tuple["pa.Table", tuple[str, ...]]]:
-    results = revision.results
+    results = snapshot.results
     with ThreadPoolExecutor(results.storage.threads) as pool:
         return list(
             pool.map(lambda item: results.table_and_damage(item[0], columns, item[1]), batch)

@@ -15,7 +15,7 @@ from caption_assets.host import cache_folder
 from caption_assets.store.chunks import Chunk
 from caption_assets.store.local_storage import LocalStorage
 from caption_assets.store.result_files import ResultFile
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.storage import StoredFile
 from caption_assets.store.tally import Tally
 
@@ -39,9 +39,9 @@ def counted(chunk: Chunk, files: list[ResultFile], tally: Tally) -> Counts:
 class TallyCache:
     """This host's tallies."""
 
-    def __init__(self, revision: Revision) -> None:
-        self._name = f"tallies-{revision.manifest.recipe_id}.msgpack"
-        self._id = revision.manifest.dataset_id
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._name = f"tallies-{snapshot.manifest.recipe_id}.msgpack"
+        self._id = snapshot.manifest.dataset_id
         self._entries: Counts = {}
         with suppress(OSError, msgspec.DecodeError):
             self._entries = _decode((cache_folder(self._id) / self._name).read_bytes())
@@ -63,9 +63,9 @@ class SharedCounts:
     """The store's tallies. A file is named by its checksum, so writers never collide, and a tally
     that is lost only has to be counted again."""
 
-    def __init__(self, revision: Revision) -> None:
-        self._storage = revision.dataset.storage
-        self._folder = f"{FOLDER}/{revision.manifest.recipe_id}"
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._storage = snapshot.dataset.storage
+        self._folder = f"{FOLDER}/{snapshot.manifest.recipe_id}"
 
     def by_signature(self) -> Mapping[int, Tally]:
         found: dict[int, Tally] = {}

@@ -20,15 +20,15 @@ from caption_assets.store.records import (
     from_table,
 )
 from caption_assets.store.results import Results
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 
 class EarlierCaptions:
     """Finds earlier captions for the rows that the recipe in force has not captioned."""
 
-    def __init__(self, revision: Revision, only: Collection[str] | None = None) -> None:
+    def __init__(self, snapshot: Snapshot, only: Collection[str] | None = None) -> None:
         """`only` narrows the search to pictures with these content hashes."""
-        self._revision = revision
+        self._snapshot = snapshot
         self._only = only
 
     def of(self, chunk: Chunk, records: pa.Table) -> dict[int, Record]:
@@ -43,8 +43,8 @@ class EarlierCaptions:
 
     @cached_property
     def _others(self) -> list[Results]:
-        recipes = Results.of_all_recipes(self._revision.dataset.storage)
-        return [one for one in recipes if one.recipe_id != self._revision.results.recipe_id]
+        recipes = Results.of_all_recipes(self._snapshot.dataset.storage)
+        return [one for one in recipes if one.recipe_id != self._snapshot.results.recipe_id]
 
     def _in_place(self, chunk: Chunk, records: pa.Table) -> tuple[dict[int, Record], list[Record]]:
         """Those that the same rows of the same shard had, and the rows still to be looked for."""
@@ -76,11 +76,11 @@ class EarlierCaptions:
     @cached_property
     def _by_content(self) -> dict[str, Record]:
         """For rows whose shard has changed since. It reads every result, so it comes last."""
-        revision = self._revision
+        snapshot = self._snapshot
         wanted = {
             content_hash(record.pictures)
-            for chunk, files in revision.stored()
-            for record in self._in_place(chunk, revision.results.table(chunk, files=files))[1]
+            for chunk, files in snapshot.stored()
+            for record in self._in_place(chunk, snapshot.results.table(chunk, files=files))[1]
         }
         found: dict[str, Record] = {}
         for record in (record for results in self._others for record in results.every_record()):

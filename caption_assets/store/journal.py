@@ -18,7 +18,7 @@ from caption_assets.errors import StoreError
 from caption_assets.host import cache_folder
 from caption_assets.store.key_index import Found
 from caption_assets.store.keys import Mark, StoredRow, marks_of
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 _AT_ONCE = 500
 """Rows or keys in one statement."""
@@ -36,10 +36,10 @@ class Journal:
     `find`, `trims` and `remember` belong to one thread, and never wait for a writer.
     """
 
-    def __init__(self, revision: Revision) -> None:
+    def __init__(self, snapshot: Snapshot) -> None:
         # A copy of a store has the same dataset id, and must not see the original's replies.
-        folder = cache_folder(revision.manifest.dataset_id, digest(revision.dataset.storage.root))
-        self._path = folder / f"reuse-journal-{revision.manifest.prunes}.sqlite"
+        folder = cache_folder(snapshot.manifest.dataset_id, digest(snapshot.dataset.storage.root))
+        self._path = folder / f"reuse-journal-{snapshot.manifest.prunes}.sqlite"
         self._writing = threading.Lock()
         self._fresh: deque[tuple[Mark, StoredRow]] = deque()
         self._unflushed: dict[int, StoredRow] = {}

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from caption_assets.store.edits import Exclusion
 from caption_assets.store.records import Record, content_hash, content_hashes
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 
 class Copies:
@@ -18,8 +18,8 @@ class Copies:
     read only the chunks that have changed or that may hold such a row.
     """
 
-    def __init__(self, revision: Revision) -> None:
-        self._revision = revision
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
         self._known: dict[str, tuple[int, NDArray[np.uint32]]] = {}
 
     def keys_of(self, contents: Collection[str]) -> dict[str, list[str]]:
@@ -31,13 +31,13 @@ class Copies:
         return found
 
     def _candidates(self, wanted: NDArray[np.uint32]) -> Iterator[tuple[str | None, str]]:
-        for chunk, files in self._revision.stored():
+        for chunk, files in self._snapshot.stored():
             version = hash(tuple(file.path for file in files))
             if (known := self._known.get(chunk.partition)) and known[0] == version:
                 nearest = wanted.take(np.searchsorted(wanted, known[1]), mode="clip")
                 if not (nearest == known[1]).any():
                     continue
-            records = self._revision.results.table(chunk, ("key", "pictures"), files)
+            records = self._snapshot.results.table(chunk, ("key", "pictures"), files)
             contents = content_hashes(records["pictures"])
             self._known[chunk.partition] = version, _short(contents)
             yield from zip(contents, records["key"].to_pylist(), strict=True)

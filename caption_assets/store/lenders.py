@@ -13,7 +13,7 @@ from caption_assets.store import tries
 from caption_assets.store.datasets import Dataset
 from caption_assets.store.history import SavedRecipe, recipes_with_results, saved_recipes
 from caption_assets.store.key_index import KeyIndex
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.storage import Storage
 
 
@@ -29,9 +29,9 @@ class Lender:
     """For each of our stages by name: that stage, under each fingerprint that it has there."""
 
 
-def find_lenders(revision: Revision) -> Iterator[Lender]:
-    ours = revision.recipe.chat_stages
-    for name, storage, preparation, recipes in _candidates(revision) if ours else ():
+def find_lenders(snapshot: Snapshot) -> Iterator[Lender]:
+    ours = snapshot.recipe.chat_stages
+    for name, storage, preparation, recipes in _candidates(snapshot) if ours else ():
         theirs = _fingerprints(recipes)
         twins = {
             stage.name: [_with_fingerprint(stage, one) for one in sorted(theirs[_meaning(stage)])]
@@ -42,25 +42,25 @@ def find_lenders(revision: Revision) -> Iterator[Lender]:
             yield Lender(name, KeyIndex(storage, is_own=False), preparation, twins)
 
 
-def other_datasets(revision: Revision) -> list[Dataset]:
-    store = revision.dataset.store
+def other_datasets(snapshot: Snapshot) -> list[Dataset]:
+    store = snapshot.dataset.store
     found = []
     for name in sorted(store.storage.folders("")):
         with suppress(CaptionAssetsError):
-            if name != revision.name and store.has(name):
+            if name != snapshot.name and store.has(name):
                 found.append(Dataset(store, name))
     return found
 
 
-def _candidates(revision: Revision) -> Iterator[tuple[str, Storage, int, list[SavedRecipe]]]:
+def _candidates(snapshot: Snapshot) -> Iterator[tuple[str, Storage, int, list[SavedRecipe]]]:
     """A dataset that cannot be read, or that is being removed, stops no other dataset's run."""
-    for dataset in other_datasets(revision):
+    for dataset in other_datasets(snapshot):
         with suppress(CaptionAssetsError, FileNotFoundError):
             if recipes := recipes_with_results(dataset):
                 latest = dataset.stored_manifest(max(dataset.manifest_numbers(), default=0))
                 yield dataset.name, dataset.storage, latest.preparation, recipes
     with suppress(CaptionAssetsError):
-        for name, storage in tries.folders(revision.dataset.store).items():
+        for name, storage in tries.folders(snapshot.dataset.store).items():
             yield f"the try of {name}", storage, PREPARATION, saved_recipes(storage)
 
 

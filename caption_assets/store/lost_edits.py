@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from caption_assets.settings.skipping import SKIP_REASONS
 from caption_assets.store.edits import EditState
 from caption_assets.store.records import content_hashes
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import ResultsTable
 
 
@@ -21,9 +21,9 @@ class LostEdit(NamedTuple):
     caption: str
 
 
-def lost_edits(revision: Revision, edits: EditState) -> list[LostEdit]:
+def lost_edits(snapshot: Snapshot, edits: EditState) -> list[LostEdit]:
     lost = edits.captions.keys() - edits.passed_on
-    for chunk in ResultsTable(revision, edits.captions).chunks() if lost else ():
+    for chunk in ResultsTable(snapshot, edits.captions).chunks() if lost else ():
         is_skipped = pc.is_in(chunk.records["reason"], pa.array(SKIP_REASONS))
         lost.difference_update(
             content_hashes(chunk.records["pictures"].filter(pc.invert(is_skipped)))

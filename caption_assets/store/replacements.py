@@ -16,7 +16,7 @@ from caption_assets.errors import StoreError
 from caption_assets.steps.column_types import TEXT
 from caption_assets.steps.text import UNSPACED
 from caption_assets.store import series
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.storage import Storage
 
 if TYPE_CHECKING:
@@ -45,11 +45,11 @@ class Replacements:
     covers_captions: bool = False
 
     @classmethod
-    def of(cls, revision: Revision) -> "Replacements":
-        if not (rules := load_replacements(revision.dataset.storage)):
+    def of(cls, snapshot: Snapshot) -> "Replacements":
+        if not (rules := load_replacements(snapshot.dataset.storage)):
             return cls()
-        caption = revision.recipe.caption_stage
-        stages = {one.name for one in (*revision.recipe.chat_stages, caption) if one.schema == TEXT}
+        caption = snapshot.recipe.caption_stage
+        stages = {one.name for one in (*snapshot.recipe.chat_stages, caption) if one.schema == TEXT}
         return cls(rules, stages, caption.name in stages)
 
     def apply(self, text: str) -> str:

@@ -13,8 +13,8 @@ from caption_assets.store.key_index import KeyIndex
 from caption_assets.store.keys import StoredRow
 from caption_assets.store.lenders import Lender, find_lenders
 from caption_assets.store.records import Output, content_hash
-from caption_assets.store.revision import Revision
 from caption_assets.store.row_reader import read_table
+from caption_assets.store.snapshot import Snapshot
 
 _RECENT_URLS = 20
 
@@ -56,13 +56,13 @@ def last_served(rows: Iterable[StoredRow], urls: Sequence[str]) -> tuple[Picture
 class ReuseIndex:
     """The places where a run looks for paid outputs. Its methods block."""
 
-    def __init__(self, revision: Revision) -> None:
-        self.journal = Journal(revision)
-        self.own = KeyIndex(revision.dataset.storage)
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.journal = Journal(snapshot)
+        self.own = KeyIndex(snapshot.dataset.storage)
         self.lenders: list[Lender] = []
         self.recent_urls: list[str] = []
         """Some that have worked."""
-        self._revision = revision
+        self._snapshot = snapshot
         self._sealed: list[Keys] = []
 
     def catch_up(self, notify: Callable[[str], None], stopping: Callable[[], bool] = bool) -> None:
@@ -71,7 +71,7 @@ class ReuseIndex:
         good = (p for row in self.own.last_links() for p in row.pictures if row.outputs or p.format)
         self.recent_urls = [picture.url for picture in good if picture.url][-_RECENT_URLS:]
         self._close_lenders()
-        for lender in find_lenders(self._revision):
+        for lender in find_lenders(self._snapshot):
             try:
                 lender.index.catch_up(notify, stopping)
                 self.lenders.append(lender)
@@ -81,7 +81,7 @@ class ReuseIndex:
 
     def note_sealed(self, path: str) -> None:
         """Its keys go into the store at the next `save`."""
-        if (table := read_table(self._revision.dataset.storage, path)) is not None:
+        if (table := read_table(self._snapshot.dataset.storage, path)) is not None:
             self._sealed.append(Keys.of_result_file(path, table))
 
     def save(self) -> None:

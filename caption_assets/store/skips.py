@@ -12,7 +12,7 @@ from caption_assets.store import result_files
 from caption_assets.store.chunks import Chunk, Rows
 from caption_assets.store.measures import BLOCK_ROWS, MeasuredRow, MeasureFiles, measured_rows
 from caption_assets.store.records import Record, to_table
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 MEASURES = pa.schema(
     {
@@ -46,11 +46,11 @@ def explain(
 
 
 class Skips:
-    """Reads a revision's measures and verdicts, a chunk at a time."""
+    """Reads a snapshot's measures and verdicts, a chunk at a time."""
 
-    def __init__(self, revision: Revision) -> None:
-        self._revision = revision
-        self._files = MeasureFiles(revision.dataset.storage)
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._files = MeasureFiles(snapshot.dataset.storage)
         self._last_verdicts = "", VERDICTS.empty_table()
 
     def columns(self, chunk: Chunk, rows: Sequence[int] | Rows) -> pa.Table:
@@ -70,7 +70,7 @@ class Skips:
         by_row = {one["row"]: one for one in verdicts.to_pylist() if one["reason"]}
         if not by_row:
             return []
-        table, thresholds = self._measures(chunk), self._revision.settings.skip_thresholds
+        table, thresholds = self._measures(chunk), self._snapshot.settings.skip_thresholds
         made = []
         for one in measured_rows(table.filter(np.isin(table["row"].to_numpy(), list(by_row)))):
             verdict = by_row[one.row]
@@ -106,7 +106,7 @@ class Skips:
             return VERDICTS.empty_table()
         name, table = self._last_verdicts
         if name != judged.verdicts:
-            data = self._revision.dataset.blobs.get(judged.verdicts)
+            data = self._snapshot.dataset.blobs.get(judged.verdicts)
             table = result_files.decode(data).combine_chunks()
             self._last_verdicts = judged.verdicts, table
         first, last = np.searchsorted(table["row"].to_numpy(), [chunk.start, chunk.stop])

@@ -17,7 +17,7 @@ from caption_assets.host import Process
 from caption_assets.store import series
 from caption_assets.store.accounting import account
 from caption_assets.store.datasets import Dataset
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.storage import Storage, StoredFile
 from caption_assets.store.tally import add_up
 
@@ -139,10 +139,10 @@ class Ledger:
         self._tried = dataset.store.storage.child(f".tries/{dataset.name}")
         self._closed: dict[str, Account] = {}
 
-    def begin(self, revision: Revision) -> None:
+    def begin(self, snapshot: Snapshot) -> None:
         """Call this before a run stores a result, while any that exist are known to be older."""
         if not series.numbers(self._own, _TOTALS):
-            self._add_totals(1, Totals(has_gap=_has_called_a_model(revision)))
+            self._add_totals(1, Totals(has_gap=_has_called_a_model(snapshot)))
 
     def write(self, name: str, state: Account, *, is_try: bool = False) -> None:
         storage = self._tried if is_try else self._own
@@ -213,24 +213,24 @@ class Ledger:
         return self._own.create(series.path(_TOTALS, number), msgspec.json.encode(totals))
 
 
-def spending_of(revision: Revision) -> Totals:
+def spending_of(snapshot: Snapshot) -> Totals:
     """All that the dataset has spent, under every recipe."""
-    view = Ledger(revision.dataset).look()
+    view = Ledger(snapshot.dataset).look()
     totals = view.totals.plus(view.accounts.values())
     return (
         replace(totals, has_gap=True)
-        if not view.number and _has_called_a_model(revision)
+        if not view.number and _has_called_a_model(snapshot)
         else totals
     )
 
 
-def _has_called_a_model(revision: Revision) -> bool:
+def _has_called_a_model(snapshot: Snapshot) -> bool:
     """For a dataset with no ledger. Imported captions and a person's own cost nothing."""
-    recipes = revision.dataset.storage.folders("results")
-    if recipes != [revision.manifest.recipe_id]:
+    recipes = snapshot.dataset.storage.folders("results")
+    if recipes != [snapshot.manifest.recipe_id]:
         return bool(recipes)
     from caption_assets.store.edits import BY_HAND
     from caption_assets.store.records import IMPORTED
 
-    tally = add_up(account(revision).values())
+    tally = add_up(account(snapshot).values())
     return tally.captioned + tally.failed > sum(tally.flags.get(f, 0) for f in (BY_HAND, IMPORTED))

@@ -31,9 +31,9 @@ from caption_assets.store.records import (
 from caption_assets.store.records import SCHEMA as RECORDS
 from caption_assets.store.replacements import Replacements
 from caption_assets.store.result_files import ResultFile
-from caption_assets.store.revision import Revision
 from caption_assets.store.scores import Judges
 from caption_assets.store.skips import MEASURES, Skips
+from caption_assets.store.snapshot import Snapshot
 
 EARLIER_CAPTION = "earlier_caption"
 """The flag of a row that shows a caption from before its recipe changed, or before a `redo`."""
@@ -251,33 +251,33 @@ class JoinedTable(ChunkTable):
 
 
 class ResultsTable:
-    """The results table of a whole revision. An edit shows even on a row with no caption."""
+    """The results table of a whole snapshot. An edit shows even on a row with no caption."""
 
     def __init__(
-        self, revision: Revision, edits: Mapping[str, str] | None = None, *, earlier: bool = False
+        self, snapshot: Snapshot, edits: Mapping[str, str] | None = None, *, earlier: bool = False
     ) -> None:
         """With `earlier`, a row that has no caption shows the last one that it had."""
-        self.revision = revision
-        self._edits = load_edits(revision.dataset.storage) if edits is None else edits
-        self._replacements = Replacements.of(revision)
-        self._judges = Judges.of(revision.recipe, self._replacements.stages)
-        self._skips = Skips(revision) if revision.is_measured else None
+        self.snapshot = snapshot
+        self._edits = load_edits(snapshot.dataset.storage) if edits is None else edits
+        self._replacements = Replacements.of(snapshot)
+        self._judges = Judges.of(snapshot.recipe, self._replacements.stages)
+        self._skips = Skips(snapshot) if snapshot.is_measured else None
         self._shows_earlier = earlier
-        self._earlier = EarlierCaptions(revision, None if earlier else self._edits)
+        self._earlier = EarlierCaptions(snapshot, None if earlier else self._edits)
 
     @cached_property
     def _looks_back(self) -> bool:
         """Whether a row may need an earlier record, for its caption or to find its edit."""
         if self._shows_earlier or not self._edits:
             return self._shows_earlier
-        recipes = self.revision.dataset.storage.folders("results")
-        return any(recipe != self.revision.results.recipe_id for recipe in recipes)
+        recipes = self.snapshot.dataset.storage.folders("results")
+        return any(recipe != self.snapshot.results.recipe_id for recipe in recipes)
 
     def chunks(self, chunks: Iterable[Chunk] | None = None) -> Iterator[ChunkTable]:
         """Those that have any row, in the order given or else in source order."""
-        revision = self.revision
-        wanted = list(revision.chunks() if chunks is None else chunks)
-        stored = dict(revision.stored(wanted))
+        snapshot = self.snapshot
+        wanted = list(snapshot.chunks() if chunks is None else chunks)
+        stored = dict(snapshot.stored(wanted))
         for chunk in wanted:
             if len((table := self.read(chunk, stored.get(chunk, []))).records):
                 yield table
@@ -287,7 +287,7 @@ class ResultsTable:
     ) -> ChunkTable:
         """One chunk. `fields` makes it quicker: the table then has only its `captions`, those
         fields of its `records`, and its `contents` if `pictures` is among them."""
-        results, records = self.revision.results, None
+        results, records = self.snapshot.results, None
         has_skips = bool(chunk.skipped and chunk.place.judged)
         if fields is not None and not has_skips:
             needed = [*_CAPTION_FIELDS, *fields, *(_CONTENT_FIELDS if self._edits else ())]
@@ -330,9 +330,9 @@ class ResultsTable:
         return pa.concat_tables([records.filter(~replaced), to_table(made)]).sort_by("row")
 
 
-def entries(revision: Revision, chunks: Iterable[Chunk] | None = None) -> Iterator[Entry]:
+def entries(snapshot: Snapshot, chunks: Iterable[Chunk] | None = None) -> Iterator[Entry]:
     """Every row that has a record or an edit, of any status, in source order."""
-    return ResultsTable(revision).entries(chunks)
+    return ResultsTable(snapshot).entries(chunks)
 
 
 def _model_captions(records: pa.Table) -> pa.Array:

@@ -9,14 +9,14 @@ from caption_assets.store.datasets import Store
 from caption_assets.store.history import SavedRecipe, save_recipe
 from caption_assets.store.records import Record
 from caption_assets.store.results import Results
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.storage import Storage
 
 FOLDER = ".tries"
 _SHARD = "sample"
 
 
-def keep(tried: Revision, records: Sequence[Record]) -> None:
+def keep(tried: Snapshot, records: Sequence[Record]) -> None:
     """Keep the outputs, and none of the rows' keys and columns."""
     paid = [record for record in records if any(output.text for output in record.outputs)]
     if not paid:

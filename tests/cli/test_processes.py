@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from caption_assets.store.claims import Claims
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from tests.faults.promises import dataset_of, stall_after
 from tests.support.cli import cli, finish, start, status
 from tests.support.datasets import added, asked, captioned_numbers
@@ -45,9 +45,9 @@ def test_with_every_chunk_claimed_a_worker_leaves_and_a_run_waits_loading_no_mod
     fake_vllm,  # noqa: F811
 ):
     source = write_parquet(Path("a.parquet"), range(4))
-    revision = added(source, endpoint, engine={"kind": "vllm", "endpoints": []})
-    rival = Claims(revision.dataset.storage, "rival")
-    assert rival.take(next(revision.chunks()))
+    snapshot = added(source, endpoint, engine={"kind": "vllm", "endpoints": []})
+    rival = Claims(snapshot.dataset.storage, "rival")
+    assert rival.take(next(snapshot.chunks()))
 
     cli("run", "set", "--worker", "1/2")
     waiting = start("run", "set")
@@ -56,15 +56,15 @@ def test_with_every_chunk_claimed_a_worker_leaves_and_a_run_waits_loading_no_mod
 
     rival.close()
     finish(waiting)
-    assert captioned_numbers(Revision(revision.dataset)) == list(range(4))
+    assert captioned_numbers(Snapshot(snapshot.dataset)) == list(range(4))
     assert fake_vllm.processes() == []
 
 
 def test_stages_on_two_local_models_load_each_once(endpoint, fake_vllm):  # noqa: F811
     stages = [{"name": "one", "model": "first"}, {"name": "two", "model": "second"}]
     source = write_parquet(Path("a.parquet"), range(12))
-    revision = added(source, endpoint, chunk_size=3, engine={"kind": "vllm", "endpoints": []})
-    revision.dataset.save_settings(revision.dataset.saved_settings() | {"stages": stages})
+    snapshot = added(source, endpoint, chunk_size=3, engine={"kind": "vllm", "endpoints": []})
+    snapshot.dataset.save_settings(snapshot.dataset.saved_settings() | {"stages": stages})
 
     cli("run", "set")
     assert [start.model for start in fake_vllm.starts] == ["first", "second"]

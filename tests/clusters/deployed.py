@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from caption_assets.store.datasets import Store
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from tests.support.daemon import last_check
 from tests.support.needs import CHECKOUT
 
@@ -36,5 +36,5 @@ def finished_runs(dagster, count):
 
 def complete_passes(name):
     """Whether the latest `complete` check of every asset of the dataset passed."""
-    assets = Revision(Store().dataset(name)).assets()
+    assets = Snapshot(Store().dataset(name)).assets()
     return all(last_check(asset, "complete", name).passed for asset in assets)

@@ -1,17 +1,17 @@
 """What a finished dataset looks like."""
 
 from caption_assets.store.datasets import Store
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from tests.support.cli import status
 
 
 def captions(name):
     """The records' texts, in source order."""
-    revision = Revision(Store().dataset(name))
+    snapshot = Snapshot(Store().dataset(name))
     return [
         record.outputs[-1].text
-        for chunk in revision.chunks()
-        for record in sorted(revision.results.records(chunk), key=lambda record: record.row)
+        for chunk in snapshot.chunks()
+        for record in sorted(snapshot.results.records(chunk), key=lambda record: record.row)
     ]
 
 

@@ -19,13 +19,13 @@ from tests.support.vllm import write_program
 
 
 @pytest.fixture
-def revision(endpoint):
+def snapshot(endpoint):
     return added(write_parquet(Path("set.parquet"), range(50)), endpoint, chunk_size=10)
 
 
 @pytest.fixture
-def submission(revision):
-    made = Submission.begin(Path("slurm-logs"), revision)
+def submission(snapshot):
+    made = Submission.begin(Path("slurm-logs"), snapshot)
     made.record_jobs("7", "8")
     return made
 
@@ -42,14 +42,14 @@ def told(monkeypatch):
     ("done", "rows_per_worker", "workers"),
     [(0, 1000, 1), (0, 20, 3), (0, 1, 5), (35, 1, 2), (50, 1, 0)],
 )
-def test_the_array_follows_the_work_left(revision, monkeypatch, done, rows_per_worker, workers):
+def test_the_array_follows_the_work_left(snapshot, monkeypatch, done, rows_per_worker, workers):
     monkeypatch.setattr(submit, "ROWS_PER_WORKER", rows_per_worker)
-    caption_missing(revision, limit=done)
-    assert submit.workers_wanted(revision) == workers
+    caption_missing(snapshot, limit=done)
+    assert submit.workers_wanted(snapshot) == workers
 
 
-def test_only_a_local_model_needs_a_gpu(revision, endpoint):
-    assert not submit.needs_gpu(revision)
+def test_only_a_local_model_needs_a_gpu(snapshot, endpoint):
+    assert not submit.needs_gpu(snapshot)
     for engine, needed in (("vllm", True), ("cpu", False)):
         assert submit.needs_gpu(added("set.parquet", endpoint, engine={"kind": engine})) == needed
 
@@ -69,7 +69,7 @@ def test_a_resource_is_asked_for_in_one_way_only(given, dropped):
     assert set(asked) == {"--mem=48G", "--cpus-per-task=8", "--gres=gpu:1"} - {dropped}
 
 
-def test_an_array_over_the_clusters_limit_names_the_flag(revision, monkeypatch):
+def test_an_array_over_the_clusters_limit_names_the_flag(snapshot, monkeypatch):
     refusal = "Batch job submission failed: Invalid job array specification"
     write_program(Path("bin/sbatch"), f"echo {refusal} >&2; exit 1")
     monkeypatch.setenv("PATH", str(Path("bin").absolute()))
@@ -97,36 +97,36 @@ def test_only_a_home_on_postgres_is_shared(monkeypatch):
     ],
 )
 def test_who_is_requeued_while_rows_are_missing(
-    revision, submission, told, worker, status, requeued
+    snapshot, submission, told, worker, status, requeued
 ):
-    epilogue.conclude(revision, submission, worker, "7_0", status)
+    epilogue.conclude(snapshot, submission, worker, "7_0", status)
     assert told == ["scontrol requeue 7_0"] * requeued
 
 
 @pytest.mark.parametrize("status", [1, 2, 127])
-def test_a_fault_of_the_job_is_not_requeued(revision, submission, told, status):
+def test_a_fault_of_the_job_is_not_requeued(snapshot, submission, told, status):
     with pytest.raises(CaptionAssetsError, match=f"status {status}"):
-        epilogue.conclude(revision, submission, "worker-0", "7_0", status)
+        epilogue.conclude(snapshot, submission, "worker-0", "7_0", status)
     assert told == []
 
 
-def test_three_starts_in_a_row_with_no_progress_end_the_requeuing(revision, submission, told):
+def test_three_starts_in_a_row_with_no_progress_end_the_requeuing(snapshot, submission, told):
     for rows in (0, 0, 5, 0, 0):
-        caption_missing(revision, limit=rows)
-        epilogue.conclude(revision, submission, "worker-0", "7_0", 75)
+        caption_missing(snapshot, limit=rows)
+        epilogue.conclude(snapshot, submission, "worker-0", "7_0", 75)
     with pytest.raises(Incomplete, match="gives up"):
-        epilogue.conclude(revision, submission, "worker-0", "7_0", 75)
+        epilogue.conclude(snapshot, submission, "worker-0", "7_0", 75)
     assert len(told) == 5
 
 
-def test_a_complete_dataset_cancels_what_still_waits(revision, submission, told):
-    caption_missing(revision)
-    epilogue.conclude(revision, submission, "worker-0", "7_0", 75)
+def test_a_complete_dataset_cancels_what_still_waits(snapshot, submission, told):
+    caption_missing(snapshot)
+    epilogue.conclude(snapshot, submission, "worker-0", "7_0", 75)
     assert told == ["scancel --state=PENDING 7 8"]
     assert "nothing to submit" in cli("slurm", "submit", "set").out
 
 
-def test_a_signal_that_comes_before_the_run_can_handle_it_requeues(revision, submission, endpoint):
+def test_a_signal_that_comes_before_the_run_can_handle_it_requeues(snapshot, submission, endpoint):
     endpoint.seconds = 3600
     write_program(Path("bin/scontrol"), 'echo "$@" >told')
     env = os.environ | {
@@ -157,9 +157,9 @@ def test_failed_logs_leave_out_workers_that_ended_well_or_still_run(submission, 
     assert "early" not in shown and "\x1b" not in shown
 
 
-def test_mistakes_name_their_remedy(revision, monkeypatch):
+def test_mistakes_name_their_remedy(snapshot, monkeypatch):
     monkeypatch.setenv("PATH", "")
     assert "login node" in cli("slurm", "submit", "set", code=2).text
     assert "no option of sbatch" in cli("slurm", "submit", "set", "other", code=2).text
     with pytest.raises(UsageError, match="Pass --logs"):
-        Submission.begin(Path("set.parquet"), revision)
+        Submission.begin(Path("set.parquet"), snapshot)

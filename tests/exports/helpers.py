@@ -68,6 +68,6 @@ def read_lines(path):
     return [json.loads(line) for line in Path(path).read_text("utf-8").splitlines()]
 
 
-def edit(revision, position, text):
-    record = list(entries(revision))[position].record
-    save_edits(revision.dataset.storage, {content_hash(record.pictures): text})
+def edit(snapshot, position, text):
+    record = list(entries(snapshot))[position].record
+    save_edits(snapshot.dataset.storage, {content_hash(record.pictures): text})

@@ -14,9 +14,9 @@ def remembered():
 
 
 def test_a_renamed_dataset_keeps_its_exports(endpoint):
-    revision = captioned(folder_of("a.jpg", "b.jpg"), endpoint)
+    snapshot = captioned(folder_of("a.jpg", "b.jpg"), endpoint)
     export("txt", "out", "--pictures")
-    rename_dataset(revision.dataset, "new")
+    rename_dataset(snapshot.dataset, "new")
     Path("captions/set").rename("captions/new")
     export("txt", "out", "--pictures", "--where", "key = 'a.jpg'", "--prefix=k", name="new")
     assert set(files_in("out")) == {"a.jpg", "a.txt"}
@@ -24,12 +24,12 @@ def test_a_renamed_dataset_keeps_its_exports(endpoint):
 
 
 def test_a_forgotten_dataset_leaves_only_the_others_entries(endpoint):
-    revision = captioned(folder_of("secret.jpg"), endpoint)
+    snapshot = captioned(folder_of("secret.jpg"), endpoint)
     captioned(folder_of("b.jpg", root="others"), endpoint, "others")
     export("txt", "out", "--pictures")
     export("txt", "out", "--pictures", name="others")
     export("jsonl", "secret.jsonl")
-    forget_dataset(revision.dataset)
+    forget_dataset(snapshot.dataset)
     assert b"secret" not in remembered() and b"b.jpg" in remembered()
     assert Path("out/secret.txt").exists()
 

@@ -67,8 +67,8 @@ def test_every_format_has_a_module():
 
 
 def test_jsonl_and_json_hold_the_row_and_its_provenance(endpoint):
-    revision = captioned(table_of(["a", "b"], score=[0.5, None]), endpoint, prompts=["Say it."])
-    edit(revision, 1, "One.\nTwo\u2028three.")
+    snapshot = captioned(table_of(["a", "b"], score=[0.5, None]), endpoint, prompts=["Say it."])
+    edit(snapshot, 1, "One.\nTwo\u2028three.")
     cli("export", "set", "--to", "out.jsonl")
     first, second = read_lines("out.jsonl")
     assert (first["job_id"], first["key"]) == ("table:chunk:0:idx:0", "a")
@@ -88,9 +88,9 @@ def test_jsonl_and_json_hold_the_row_and_its_provenance(endpoint):
 
 
 def test_no_csv_cell_is_a_formula(endpoint):
-    revision = captioned(table_of(["=1+1", "@a", "c"]), endpoint)
-    edit(revision, 0, ' +SUM(1,"2")\nend')
-    edit(revision, 1, "-1+2")
+    snapshot = captioned(table_of(["=1+1", "@a", "c"]), endpoint)
+    edit(snapshot, 0, ' +SUM(1,"2")\nend')
+    edit(snapshot, 1, "-1+2")
     export("csv", "out.csv")
     with open("out.csv", encoding="utf-8", newline="") as file:
         rows = [(row["key"], row["caption"]) for row in csv.DictReader(file)]
@@ -151,8 +151,8 @@ def test_pycocotools_finds_each_pictures_captions(endpoint, embedded):
 
 
 def test_kohyas_three_layouts(endpoint):
-    revision = captioned(folder_of("a.jpg", "b/c.jpg"), endpoint)
-    edit(revision, 1, "A {red|blue}\ncat" + " naps" * 80)
+    snapshot = captioned(folder_of("a.jpg", "b/c.jpg"), endpoint)
+    edit(snapshot, 1, "A {red|blue}\ncat" + " naps" * 80)
     line = "A {red|blue} cat" + " naps" * 80
     said = export("kohya", "photos")
     assert "wildcards under enable_wildcard (1): b/c.jpg" in said.err
@@ -166,8 +166,8 @@ def test_kohyas_three_layouts(endpoint):
 
 
 def test_conversations_hold_one_placeholder_for_each_picture(endpoint):
-    revision = captioned(folder_of("a.jpg"), endpoint, prompts=["<image> What is this?"])
-    edit(revision, 0, "A sign that reads <image>.")
+    snapshot = captioned(folder_of("a.jpg"), endpoint, prompts=["<image> What is this?"])
+    edit(snapshot, 0, "A sign that reads <image>.")
     assert "literal <image>" in export("llava", "llava.json").err
     (sample,) = read_json("llava.json")
     assert sample["image"] == "a.jpg"

@@ -35,7 +35,7 @@ def writer(hub, monkeypatch):  # noqa: F811
 
 
 @pytest.fixture
-def revision(endpoint):
+def snapshot(endpoint):
     table_of(list("abcd"), "data/test.parquet")
     table_of(list("ef"), "data/z.parquet", first=4)
     return captioned("data/*.parquet", endpoint, prompts=["Say ```<b>it</b>."])
@@ -59,7 +59,7 @@ def data_files(server):
     return [path for path in server.files(REPO) if path.endswith(".parquet")]
 
 
-def test_an_upload_is_private_has_a_card_and_loads_back(writer, revision, endpoint, tmp_path):
+def test_an_upload_is_private_has_a_card_and_loads_back(writer, snapshot, endpoint, tmp_path):
     upload("--pictures")
     assert sent(writer) == (3, 1)
     assert writer.repos[REPO].private
@@ -75,13 +75,13 @@ def test_an_upload_is_private_has_a_card_and_loads_back(writer, revision, endpoi
     assert pairs == [(number, number) for number in range(6)]
 
 
-def test_only_what_changed_is_sent_again(writer, revision):
+def test_only_what_changed_is_sent_again(writer, snapshot):
     upload("--public")
     assert not writer.repos[REPO].private
     sent(writer)
     assert "0 of 3 files" in upload().err
     assert sent(writer) == (0, 0)
-    edit(revision, 2, "Corrected.")
+    edit(snapshot, 2, "Corrected.")
     upload()
     assert sent(writer) == (1, 1)
     upload("--where", "key < 'e'")
@@ -89,7 +89,7 @@ def test_only_what_changed_is_sent_again(writer, revision):
     assert len(data_files(writer)) == 2
 
 
-def test_a_rationed_commit_is_waited_for(writer, revision, monkeypatch):
+def test_a_rationed_commit_is_waited_for(writer, snapshot, monkeypatch):
     """CASES datasets#6257."""
     waits = []
     monkeypatch.setattr(http, "time", type("Clock", (), {"sleep": waits.append}))
@@ -101,7 +101,7 @@ def test_a_rationed_commit_is_waited_for(writer, revision, monkeypatch):
 
 
 @pytest.mark.parametrize(("when", "minutes"), [("43 minutes", 44), ("about 1 hour", 61)])
-def test_the_hourly_limit_on_commits_is_waited_for(writer, revision, monkeypatch, when, minutes):
+def test_the_hourly_limit_on_commits_is_waited_for(writer, snapshot, monkeypatch, when, minutes):
     waits = []
     monkeypatch.setattr(hub_repo, "time", type("Clock", (), {"sleep": waits.append}))
     limit = "You have exceeded the rate limit for repository commits (128 per hour)."
@@ -111,13 +111,13 @@ def test_the_hourly_limit_on_commits_is_waited_for(writer, revision, monkeypatch
     assert len(data_files(writer)) == 3
 
 
-def test_a_full_account_is_not_told_to_log_in(writer, revision):
+def test_a_full_account_is_not_told_to_log_in(writer, snapshot):
     writer.fail("/objects/batch", 403, says="Private repository storage limit reached")
     said = upload(code=1).err
     assert "out of storage" in said and "limit reached" in said and "login" not in said
 
 
-def test_deletions_go_in_batches_too(writer, revision, monkeypatch):
+def test_deletions_go_in_batches_too(writer, snapshot, monkeypatch):
     upload()
     monkeypatch.setattr(uploading, "FILES_IN_A_COMMIT", 1)
     writer.requests.clear()
@@ -127,7 +127,7 @@ def test_deletions_go_in_batches_too(writer, revision, monkeypatch):
     assert len(data_files(writer)) == 1
 
 
-def test_a_stopped_upload_shows_nothing_and_resumes(writer, revision):
+def test_a_stopped_upload_shows_nothing_and_resumes(writer, snapshot):
     writer.fail("/commit/", 429, times=3)
     assert "still rationing" in upload(code=1).err
     assert not data_files(writer)
@@ -137,7 +137,7 @@ def test_a_stopped_upload_shows_nothing_and_resumes(writer, revision):
     assert len(data_files(writer)) == 3
 
 
-def test_a_large_upload_goes_in_batches_and_resumes_after_one(writer, revision, monkeypatch):
+def test_a_large_upload_goes_in_batches_and_resumes_after_one(writer, snapshot, monkeypatch):
     monkeypatch.setattr(uploading, "FILES_IN_A_COMMIT", 2)
     commit = writer.commit
 
@@ -153,7 +153,7 @@ def test_a_large_upload_goes_in_batches_and_resumes_after_one(writer, revision, 
     assert len(data_files(writer)) == 3
 
 
-def test_a_persons_files_on_the_hub_are_kept(writer, revision):
+def test_a_persons_files_on_the_hub_are_kept(writer, snapshot):
     upload()
     writer.commit(REPO, {"README.md": b"Mine.", "LICENSE": b"Mine too."})
     assert "(1): README.md" in upload("--prefix", "k").err
@@ -177,6 +177,6 @@ def test_a_hub_source_is_credited_and_never_overwritten(writer, endpoint):
     assert "is the source" in said.err
 
 
-def test_no_login_says_how_to_log_in(writer, revision, monkeypatch):
+def test_no_login_says_how_to_log_in(writer, snapshot, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "")
     assert "hf auth login" in upload(code=1).err

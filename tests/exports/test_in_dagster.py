@@ -47,7 +47,7 @@ def materialized(result):
 
 
 def test_exports_follow_the_dataset(daemon, endpoint, tmp_path, monkeypatch):
-    revision = added(folder_of("a.jpg"), endpoint, "my-set", exports=EXPORTS)
+    snapshot = added(folder_of("a.jpg"), endpoint, "my-set", exports=EXPORTS)
     assert "1 of 1 rows are missing" in daemon.tick()
     refused = daemon.run([LINES])
     assert (
@@ -55,7 +55,7 @@ def test_exports_follow_the_dataset(daemon, endpoint, tmp_path, monkeypatch):
     )
     assert not Path("out").exists()
 
-    caption_missing(revision)
+    caption_missing(snapshot)
     endpoint.reset()
     with monkeypatch.context() as elsewhere:
         elsewhere.chdir("photos")
@@ -64,7 +64,7 @@ def test_exports_follow_the_dataset(daemon, endpoint, tmp_path, monkeypatch):
     assert not endpoint.requests
     assert daemon.tick() == "Every export is up to date."
 
-    edit(revision, 0, "Corrected.")
+    edit(snapshot, 0, "Corrected.")
     assert len(materialized(daemon.tick())) == 2
     (tmp_path / "photos/b.jpg").write_bytes((folder_of("x", "y", root="more") / "y").read_bytes())
     captioned("photos", endpoint, "my-set")

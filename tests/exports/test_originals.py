@@ -12,9 +12,9 @@ from tests.support.web import PictureHost
 
 
 def test_any_order_gives_each_row_its_own_picture(tmp_path, endpoint):
-    revision = captioned(write_parquet(tmp_path / "a.parquet", range(9), 4), endpoint)
-    rows, order = list(entries(revision)), [7, 8, 2, 2, 0, 5]
-    found = originals(revision, [rows[number] for number in order])
+    snapshot = captioned(write_parquet(tmp_path / "a.parquet", range(9), 4), endpoint)
+    rows, order = list(entries(snapshot)), [7, 8, 2, 2, 0, 5]
+    found = originals(snapshot, [rows[number] for number in order])
     assert [number_in(one.pictures[0]) for one in found] == order
 
 

@@ -59,8 +59,8 @@ def test_a_budget_holds_and_keeps_the_affixes(budget, size, text, prefix, suffix
 
 def test_long_captions_are_cut_at_a_sentence_and_counted(endpoint):
     """CASES taggui#324 and sd-scripts#1316."""
-    revision = captioned(folder_of("a.jpg", "b.jpg"), endpoint)
-    edit(revision, 0, "A cat sits. It is grey. It looks out of a tall window.")
+    snapshot = captioned(folder_of("a.jpg", "b.jpg"), endpoint)
+    edit(snapshot, 0, "A cat sits. It is grey. It looks out of a tall window.")
     asked = len(endpoint.requests)
     said = export("txt", "out", "--prefix", "ohwx", "--max-words", 9)
     assert texts_in("out") == {

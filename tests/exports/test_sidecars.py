@@ -13,14 +13,14 @@ from tests.support.datasets import captioned
 from tests.support.pictures import number_in, painted
 
 
-def changes(revision, folder, **options):
-    return {entry.record.key: text for entry, text in changed_by_hand(revision, folder, **options)}
+def changes(snapshot, folder, **options):
+    return {entry.record.key: text for entry, text in changed_by_hand(snapshot, folder, **options)}
 
 
 def test_a_sidecar_is_one_line_of_utf8_and_never_empty(endpoint):
-    revision = captioned(folder_of("a.jpg", "deep/b.v2.jpg", "c.jpg"), endpoint)
-    edit(revision, 0, "\ufeffUn café.\r\n\r\nDeux\u2028chats.")
-    edit(revision, 1, " \n")
+    snapshot = captioned(folder_of("a.jpg", "deep/b.v2.jpg", "c.jpg"), endpoint)
+    edit(snapshot, 0, "\ufeffUn café.\r\n\r\nDeux\u2028chats.")
+    edit(snapshot, 1, " \n")
     assert "empty_caption (1): c.jpg" in export("txt", "out", "--extension", "caption").err
     assert files_in("out") == {
         "a.caption": "Un café. Deux chats.".encode(),
@@ -134,21 +134,21 @@ def test_a_name_that_is_not_utf8_gets_a_sidecar_of_the_same_bytes(endpoint):
 def test_changes_by_hand_are_found_without_their_trigger_words(endpoint):
     photos = folder_of(*(f"{name}.jpg" for name in "abcdef"))
     (photos / "a.txt").write_text("Never ours.")
-    revision = captioned(photos, endpoint)
+    snapshot = captioned(photos, endpoint)
     export("txt", photos, "--prefix", "ohwx", "--suffix", "zxc", "--max-words", 5)
     (photos / "b.txt").write_bytes("ohwx,\xa0A café. zxc\r\n".encode("utf-8-sig"))
     (photos / "c.txt").write_text(says(2) + "\n")
     (photos / "d.txt").write_bytes("A café.".encode("cp1252"))
     (photos / "e.txt").write_text("")
     told = []
-    assert changes(revision, photos, notify=told.append) == {
+    assert changes(snapshot, photos, notify=told.append) == {
         "a.jpg": "Never ours.",
         "b.jpg": "A café.",
     }
     assert ["not UTF-8" in told[0], "no caption" in told[1]] == [True, True]
 
-    edit(revision, 1, "A café.")
-    assert "b.jpg" not in changes(revision, photos)
+    edit(snapshot, 1, "A café.")
+    assert "b.jpg" not in changes(snapshot, photos)
     export("txt", photos, "--prefix", "sks")
     assert (photos / "b.txt").read_text("utf-8") == "sks, A café."
     assert (photos / "c.txt").read_text() == f"sks, {says(2)}"

@@ -122,7 +122,7 @@ def without_dagster(_):
 
     assert local.run_caption_missing
 
-    def plainly(revision, *_, **__):
-        caption_missing(revision)
+    def plainly(snapshot, *_, **__):
+        caption_missing(snapshot)
 
     local.run_caption_missing = plainly

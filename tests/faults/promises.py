@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from caption_assets.store.datasets import Store
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from tests.support.datasets import added, captioned_numbers, tally
 from tests.support.pictures import write_parquet
 
@@ -46,7 +46,7 @@ def hear_out(endpoint):
 
 
 def count_so_far(store=None):
-    return tally(Revision(Store(store).dataset("set"))).captioned
+    return tally(Snapshot(Store(store).dataset("set"))).captioned
 
 
 def saved(store=None):
@@ -56,8 +56,8 @@ def saved(store=None):
     """
     if not Store(store).has("set"):
         return []
-    revision = Revision(Store(store).dataset("set"))
-    numbers, counts = captioned_numbers(revision), tally(revision)
+    snapshot = Snapshot(Store(store).dataset("set"))
+    numbers, counts = captioned_numbers(snapshot), tally(snapshot)
     assert len(set(numbers)) == len(numbers) == counts.captioned
     assert (counts.failed, counts.skipped, counts.retryable) == (0, 0, {})
     assert counts.missing == counts.total - len(numbers)

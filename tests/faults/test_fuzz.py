@@ -125,20 +125,20 @@ def test_a_tar_with_any_names_is_refused_or_gives_each_row_its_own_picture(endpo
             member.size = len(data)
             archive.addfile(member, io.BytesIO(data))
     try:
-        revision = captioned("a.tar", endpoint)
+        snapshot = captioned("a.tar", endpoint)
     except UsageError:
         return
-    for entry in entries(revision):
+    for entry in entries(snapshot):
         assert entry.captions == [f"A picture of number {entry.record.key[-1]}."]
 
 
 def test_a_job_id_finds_its_own_row_and_any_other_text_a_message(endpoint):
     for shard, name in enumerate(["a", "a chunk 0 idx 1", "a_chunk_0_idx_1", "é", "1"]):
         write_parquet(Path(f"data/{name}.parquet"), range(3 * shard, 3 * shard + 3))
-    revision = captioned("data", endpoint, chunk_size=2)
-    rows = {entry.job_id: entry.record for entry in entries(revision)}
+    snapshot = captioned("data", endpoint, chunk_size=2)
+    rows = {entry.job_id: entry.record for entry in entries(snapshot)}
     assert len(rows) == 15
-    now = Current(revision)
+    now = Current(snapshot)
     assert {job_id: find_row(now, job_id).record for job_id in rows} == rows
 
     @settings(with_fixtures, max_examples=60)

@@ -13,7 +13,7 @@ import pytest
 from aiohttp import web
 
 from caption_assets.store.datasets import Store
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from tests.support.datasets import added, captioned_numbers, tally
 from tests.support.pictures import painted, write_folder
 from tests.support.web import PictureHost
@@ -58,8 +58,8 @@ def png(side, *chunks):
 def outcome(nursery, endpoint, source, *flags):
     """The numbers that a capped run captions, and why its other rows fail."""
     nursery.run("run", source, "--name", "set", "--endpoint", endpoint.url, *flags, **CAPPED)
-    revision = Revision(Store().dataset("set"))
-    return captioned_numbers(revision), tally(revision).reasons
+    snapshot = Snapshot(Store().dataset("set"))
+    return captioned_numbers(snapshot), tally(snapshot).reasons
 
 
 def test_loose_pictures_and_sidecars(nursery, endpoint):

@@ -18,7 +18,7 @@ SHORT_LEASE = {"caption_assets.store.claims:LEASE_SECONDS": 1}
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "sigterm"])
 def test_an_interrupt_commits_every_reply_and_says_how_to_resume(nursery, endpoint, how):
-    revision = dataset_of(endpoint, 100, chunk_size=1000)
+    snapshot = dataset_of(endpoint, 100, chunk_size=1000)
     stall_after(endpoint, 50)
     victim = nursery.start("run", "set")
     victim.until(lambda: endpoint.count == 50 + SLOTS)
@@ -26,7 +26,7 @@ def test_an_interrupt_commits_every_reply_and_says_how_to_resume(nursery, endpoi
 
     assert "resume with: caption-assets run set" in victim.finish(130)
     assert len(saved()) == 50
-    assert live_workers(revision.dataset.storage) == []
+    assert live_workers(snapshot.dataset.storage) == []
     assert [run.is_finished for run in runs()] == [True]
 
 

@@ -33,12 +33,12 @@ def case():
 def run(endpoint):
     """Adds the source through the command line, captions it, and returns what `add` said."""
     from caption_assets.store.datasets import Store
-    from caption_assets.store.revision import Revision
+    from caption_assets.store.snapshot import Snapshot
 
     def add_and_caption(source="data", *flags):
         engine = ("--endpoint", endpoint.url, "--model", endpoint.model)
         said = cli("add", source, "--name", "set", *engine, *flags).text
-        caption_missing(Revision(Store().dataset("set")))
+        caption_missing(Snapshot(Store().dataset("set")))
         return " ".join(said.split())
 
     return add_and_caption

@@ -81,7 +81,7 @@ def column(results, name):
 def flags(results):
     from caption_assets.store.table import entries
 
-    return [set(entry.record.flags) for entry in entries(results.revision)]
+    return [set(entry.record.flags) for entry in entries(results.snapshot)]
 
 
 def calls(endpoint):

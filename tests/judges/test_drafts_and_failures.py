@@ -54,7 +54,7 @@ def test_a_blocked_question_leaves_the_caption_with_no_score(photos, endpoint, s
     assert column(results, "caption") == CAPTIONS
     assert (column(results, "checked")[1], column(results, "match")) == (None, [0.2, 0.2])
     assert flags(results) == [set(), {"check_failed"}]
-    assert "content_filter" in list(entries(results.revision))[1].record.detail
+    assert "content_filter" in list(entries(results.snapshot))[1].record.detail
 
     endpoint.script = usual
     endpoint.reset()
@@ -88,7 +88,7 @@ def test_a_link_that_has_died_since_keeps_its_caption(endpoint, siglip, settings
 def test_drafts_reach_no_export_or_page(photos, endpoint, siglip):
     endpoint.script = numbered_samples()
     stages = [CAPTION | {"best_of": 3}, CHECKED | {"on_fail": "drop"}]
-    with gallery(run(photos, endpoint, stages=stages).revision) as client:
+    with gallery(run(photos, endpoint, stages=stages).snapshot) as client:
         fields = [[one["field"] for one in row["outputs"]] for row in client.rows()]
 
     assert fields == [["caption", "checked"]] * 2

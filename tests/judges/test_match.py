@@ -82,7 +82,7 @@ def test_check_leaves_the_recipes_own_judge_in_its_place(photos, endpoint, sigli
     endpoint.script = judging(dragon_on_even)
     own = CHECKED | {"name": "mine", "on_fail": "drop"}
     results = run(photos, endpoint, check=True, stages=[CAPTION, own])
-    assert [stage.name for stage in results.revision.recipe.stages] == ["caption", "mine", "match"]
+    assert [stage.name for stage in results.snapshot.recipe.stages] == ["caption", "mine", "match"]
     assert sorted(siglip.texts) == ["It shows number 1.", "It shows number 2."]
 
 

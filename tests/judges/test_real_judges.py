@@ -33,7 +33,7 @@ def test_both_judges_tell_a_right_text_from_a_wrong_one(photos, monkeypatch):
     source = pa.table({"image": [cat, coffee, coffee, cat], "alt": [CAT, COFFEE, CAT, late]})
     stages = [MATCH | {"of": "alt"}, {"name": "checked", "kind": "verify", "of": "alt"}]
     results = ca.caption(source, name="set", engine="cpu", stages=stages, progress=False)
-    assert results.revision.settings.model == CPU_MODEL
+    assert results.snapshot.settings.model == CPU_MODEL
     assert flags(results)[:3] == [set(), set(), {"low_match", "unverified"}]
     assert "low_match" not in flags(results)[3]
     # Without token probabilities, every score would be 0 or 1.

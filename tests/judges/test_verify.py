@@ -150,8 +150,8 @@ def test_each_of_several_captions_is_judged_and_an_edit_outdates_only_its_own(ph
     assert [row["captions"] for row in exported("set")] == [[ONE, ONE]] * 2
     assert [len(one) for one in column(results, "checked")[0]] == [1, 2]
 
-    content = content_hash(next(entries(results.revision)).record.pictures)
-    save_edits(results.revision.dataset.storage, {content: PartialEdit.of({1: "My own words."})})
+    content = content_hash(next(entries(results.snapshot)).record.pictures)
+    save_edits(results.snapshot.dataset.storage, {content: PartialEdit.of({1: "My own words."})})
     first, second = column(ca.load("set"), "checked")[0]
     assert (first, second) == ([{"sentence": ONE, "score": 0.9}], None)
 

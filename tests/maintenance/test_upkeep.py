@@ -13,7 +13,7 @@ from tests.support.datasets import added, asked, captioned, captioned_numbers, r
 from tests.support.pictures import painted, write_folder, write_parquet
 
 
-def snapshot():
+def stored_files():
     return {path: path.read_bytes() for path in Path("captions").rglob("*") if path.is_file()}
 
 
@@ -35,7 +35,7 @@ def test_diff_names_what_changed_in_a_folder_and_writes_nothing(endpoint):
     (folder / "00000.jpg").unlink()
     (folder / "00001.jpg").write_bytes(painted(50))
     write_folder(folder, [8, 9])
-    before = snapshot()
+    before = stored_files()
 
     assert json.loads(cli("diff", "set", "--json").out) == {
         "added": {"00008.jpg": 1, "00009.jpg": 1},
@@ -48,7 +48,7 @@ def test_diff_names_what_changed_in_a_folder_and_writes_nothing(endpoint):
         "cost_unknown_because": "the model has no known price. Set engine.price.",
     }
     assert "at most 5 model calls" in cli("diff", "set", "--prompt", "Three.").out
-    assert snapshot() == before
+    assert stored_files() == before
 
     captioned(folder, endpoint)
     assert "added: 0 files" in cli("diff", "set").out
@@ -77,7 +77,7 @@ def test_prune_waits_for_a_finished_dataset_says_what_goes_and_keeps_edits(endpo
     save_edits(storage, {"hash": "Mine."})
     added(folder, endpoint, prompts=["New."])
     assert "3 of 3 rows are missing" in cli("prune", "set", "--yes", code=2).text
-    revision = captioned(folder, endpoint)
+    snapshot = captioned(folder, endpoint)
     live = Claims(storage, "run")
     assert "under way" in cli("prune", "set", "--yes", code=2).text
     live.close()
@@ -86,7 +86,7 @@ def test_prune_waits_for_a_finished_dataset_says_what_goes_and_keeps_edits(endpo
     assert len(result_files()) == 2
     cli("prune", "set", "--yes")
     assert len(result_files()) == 1
-    assert (captioned_numbers(revision), load_edits(storage)) == ([0, 1, 2], {"hash": "Mine."})
+    assert (captioned_numbers(snapshot), load_edits(storage)) == ([0, 1, 2], {"hash": "Mine."})
     assert "nothing to prune" in cli("prune", "set").out
 
 

@@ -18,7 +18,7 @@ from caption_assets.errors import BudgetSpent, JobError
 from caption_assets.host import Process
 from caption_assets.orchestration.local import publish
 from caption_assets.pipeline.money import allowance
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.spending import Account, Ledger, Spent, spending_of
 from tests.engines.asking import LOOP
 from tests.money.helpers import PRICE, REPLY, Billing, priced, run, with_usage
@@ -32,7 +32,7 @@ from tests.support.pictures import painted, write_parquet
 
 def test_with_64_in_flight_a_limit_of_100_replies_buys_90_to_100(endpoint):
     endpoint.seconds, endpoint.sigma = 0.3, 0.1
-    revision = priced(endpoint, 300, concurrency=64)
+    snapshot = priced(endpoint, 300, concurrency=64)
     outcome = cli("run", "set", "--max-cost", "$0.0021", code=1)
     sent, found = endpoint.count, status("set")
     print(f"sent {sent}, at most {endpoint.peak} at once")
@@ -44,7 +44,7 @@ def test_with_64_in_flight_a_limit_of_100_replies_buys_90_to_100(endpoint):
 
     endpoint.seconds = 0
     assert run(max_cost=1)["cost"] == approx(300 * REPLY)
-    assert captioned_numbers(revision) == list(range(1, 301))
+    assert captioned_numbers(snapshot) == list(range(1, 301))
 
 
 @pytest.mark.parametrize("replies", [0, 0.1, 1.5, 3, 10])
@@ -68,7 +68,7 @@ def test_replies_of_any_length_stay_within_it_and_none_is_kept_cut_off(endpoint,
     assert 0.9 * limit < bill.total <= limit
     assert found["cost"] == approx(bill.total)
     assert bill.cut_off and not found["failed"]
-    assert len(captioned_numbers(ca.load("set").revision)) == endpoint.count - bill.cut_off
+    assert len(captioned_numbers(ca.load("set").snapshot)) == endpoint.count - bill.cut_off
 
 
 def test_a_larger_picture_than_any_before_is_allowed_for(endpoint):
@@ -131,17 +131,17 @@ def test_try_is_under_the_budget(endpoint):
 def test_workers_share_a_budget_and_the_processes_of_one_run_share_its_limit(endpoint, limit):
     endpoint.seconds, amount = 0.05, {limit: 100 * REPLY}
     budget, own = (amount, {}) if limit == "budget" else ({}, amount)
-    revision = priced(endpoint, 300, chunk_size=25, concurrency=16, **budget)
+    snapshot = priced(endpoint, 300, chunk_size=25, concurrency=16, **budget)
 
     def work(index):
         with suppress(BudgetSpent):
-            caption_missing(Revision(revision.dataset), worker=(index, 4), **own)
+            caption_missing(Snapshot(snapshot.dataset), worker=(index, 4), **own)
 
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(work, range(4)))
     assert 90 <= endpoint.count <= 100
-    assert spending_of(revision).cost == approx(endpoint.count * REPLY)
-    assert tally(revision).captioned == endpoint.count
+    assert spending_of(snapshot).cost == approx(endpoint.count * REPLY)
+    assert tally(snapshot).captioned == endpoint.count
 
 
 def test_a_killed_run_leaves_its_sum_and_frees_its_reservation(endpoint):
@@ -152,13 +152,13 @@ def test_a_killed_run_leaves_its_sum_and_frees_its_reservation(endpoint):
             await asyncio.Future()
 
     endpoint.script = script
-    revision = priced(endpoint, 80, concurrency=1, budget=40 * REPLY)
+    snapshot = priced(endpoint, 80, concurrency=1, budget=40 * REPLY)
     victim = start("run", "set")
-    eventually(lambda: endpoint.count > 10 and spending_of(revision).spent.replies == 10)
+    eventually(lambda: endpoint.count > 10 and spending_of(snapshot).spent.replies == 10)
     victim.kill()
     victim.communicate()
     is_killed.set()
-    (left,) = Ledger(revision.dataset).look().accounts.values()
+    (left,) = Ledger(snapshot.dataset).look().accounts.values()
     assert left.ceiling > left.spent.charged == approx(10 * REPLY)
     assert run()["spending"]["replies"] == 39
 
@@ -166,9 +166,9 @@ def test_a_killed_run_leaves_its_sum_and_frees_its_reservation(endpoint):
 def test_a_silent_worker_on_another_host_loses_its_reservation(endpoint, monkeypatch):
     monkeypatch.setattr(allowance, "LEASE_SECONDS", 1)
     monkeypatch.setattr(allowance, "HEARTBEAT_SECONDS", 0.1)
-    revision = priced(endpoint, 20, budget=10.5 * REPLY)
+    snapshot = priced(endpoint, 20, budget=10.5 * REPLY)
     far, spent = replace(Process.here(), host="far"), Spent(replies=4, known_cost=4 * REPLY)
-    Ledger(revision.dataset).write("far", Account(process=far, spent=spent, ceiling=1))
+    Ledger(snapshot.dataset).write("far", Account(process=far, spent=spent, ceiling=1))
     assert run()["captioned"] == 6
 
 
@@ -180,9 +180,9 @@ def test_extra_processes_keep_to_the_runs_limit_and_lose_no_reply(endpoint):
         await asyncio.sleep(0.05 if hurry.is_set() else 1)
 
     endpoint.script = script
-    revision = priced(endpoint, 400, chunk_size=20, concurrency=4)
+    snapshot = priced(endpoint, 400, chunk_size=20, concurrency=4)
     running = start("run", "set", "--processes", 2, "--max-cost", 200 * REPLY)
-    eventually(lambda: len(Ledger(revision.dataset).look().accounts) == 2)
+    eventually(lambda: len(Ledger(snapshot.dataset).look().accounts) == 2)
     hurry.set()
     text, found = finish(running, 1), status("set")
     assert 190 <= found["captioned"] == found["spending"]["replies"] == endpoint.count <= 200
@@ -216,10 +216,10 @@ def test_a_spent_budget_stops_sensors_and_schedules_until_it_is_raised(instance,
 
 
 def test_the_runs_of_a_backfill_share_the_budget(instance, endpoint):
-    publish(revision := priced(endpoint, 9, chunk_size=3, budget=4.5 * REPLY))
+    publish(snapshot := priced(endpoint, 9, chunk_size=3, budget=4.5 * REPLY))
     runs = [
         materialize(instance, f"set/{chunk.place.asset}", partition_key=chunk.partition)
-        for chunk in revision.chunks()
+        for chunk in snapshot.chunks()
     ]
     assert [one.success for one in runs] == [True, False, False]
     assert "Stopped at the budget" in failure(runs[-1])

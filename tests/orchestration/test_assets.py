@@ -18,11 +18,11 @@ MATERIALIZE = ["asset", "materialize", "-m", "caption_assets.definitions", "--se
 
 
 @pytest.fixture
-def revision(endpoint, monkeypatch):
+def snapshot(endpoint, monkeypatch):
     monkeypatch.setenv("DAGSTER_HOME", str(Path("dagster_home").absolute()))
-    revision = added(write_parquet(Path("train.parquet"), range(40)), endpoint, chunk_size=10)
-    publish(revision)
-    return revision
+    snapshot = added(write_parquet(Path("train.parquet"), range(40)), endpoint, chunk_size=10)
+    publish(snapshot)
+    return snapshot
 
 
 def keys():
@@ -70,7 +70,7 @@ def test_dagsters_command_line_captions_a_chunk_or_a_range_and_run_does_the_rest
     assert [run.status.value for run in runs()] == ["SUCCESS"] * 3
 
 
-def test_the_check_covers_the_whole_asset_without_failing_one_chunks_run(revision):
+def test_the_check_covers_the_whole_asset_without_failing_one_chunks_run(snapshot):
     result = materialize(keys()[1])
     assert result.success
     (event,) = result.get_asset_materialization_events()
@@ -86,9 +86,9 @@ def test_the_check_covers_the_whole_asset_without_failing_one_chunks_run(revisio
     }
 
 
-def test_checks_run_alone_and_call_no_model(revision, endpoint):
+def test_checks_run_alone_and_call_no_model(snapshot, endpoint):
     endpoint.script = lambda r: "I can't help with that." if r.numbers == [7] else None
-    caption_missing(revision)
+    caption_missing(snapshot)
     endpoint.stop()
 
     result = materialize(None, selection=dg.AssetSelection.all_asset_checks())
@@ -100,7 +100,7 @@ def test_checks_run_alone_and_call_no_model(revision, endpoint):
     assert warning.metadata["reasons"].value == {"refusal": 1}
 
 
-def test_a_failed_run_keeps_finished_chunks_green_and_shows_its_cause(revision, endpoint):
+def test_a_failed_run_keeps_finished_chunks_green_and_shows_its_cause(snapshot, endpoint):
     materialize(keys()[2])
     endpoint.script = lambda _: error(401)
     result = materialize(keys()[0], keys()[3])
@@ -109,7 +109,7 @@ def test_a_failed_run_keeps_finished_chunks_green_and_shows_its_cause(revision, 
     assert colours() == ["red", "red", "green", "red"]
 
 
-def test_a_stale_key_or_a_reversed_range_fails_without_writing(revision, endpoint):
+def test_a_stale_key_or_a_reversed_range_fails_without_writing(snapshot, endpoint):
     old = keys()
     assert "first key before its last" in failure(materialize(old[2], old[0]))
     added("train.parquet", endpoint, prompts=["Something else."])
@@ -117,13 +117,13 @@ def test_a_stale_key_or_a_reversed_range_fails_without_writing(revision, endpoin
     assert (endpoint.count, result_files()) == (0, [])
 
 
-def test_colours_follow_the_files_both_ways(revision, endpoint, monkeypatch):
+def test_colours_follow_the_files_both_ways(snapshot, endpoint, monkeypatch):
     cli("run", "set")
     assert colours() == ["green"] * 4
     lost, cut = result_files()[1::2]
     lost.unlink()
     cut.write_bytes(cut.read_bytes()[:100])
-    publish(revision)
+    publish(snapshot)
     assert colours() == ["green", "red", "green", "red"]
     assert list(last_check("train", "complete").metadata["missing job_ids"].value.values()) == [
         ["train:chunk:1:idx:10-19"],
@@ -131,7 +131,7 @@ def test_colours_follow_the_files_both_ways(revision, endpoint, monkeypatch):
     ]
 
     monkeypatch.setenv("DAGSTER_HOME", str(Path("new-home").absolute()))
-    publish(revision)
+    publish(snapshot)
     assert colours() == ["green", None, "green", None]
 
     delete_caches()
@@ -167,7 +167,7 @@ def test_packed_shards_can_be_selected_and_materialized(endpoint, monkeypatch):
     assert asked(endpoint) == [1, 2]
 
 
-def test_a_users_project_adds_an_asset_downstream_with_the_source_gone(revision):
+def test_a_users_project_adds_an_asset_downstream_with_the_source_gone(snapshot):
     @dg.asset(deps=[dg.AssetKey(["set", "train"])])
     def training_set():
         pass

@@ -84,7 +84,7 @@ def test_the_sensors_run_gives_way_to_one_that_exported_first(instance, endpoint
 
 def test_a_projects_automation_exports_when_the_captions_change(instance, endpoint):
     photos = write_folder(Path("photos"), [1])
-    revision = captioned(photos, endpoint, exports={"all": {"to": "all.jsonl"}})
+    snapshot = captioned(photos, endpoint, exports={"all": {"to": "all.jsonl"}})
     everything = dg.AutomationConditionSensorDefinition("mine", target="*")
     defs = dg.Definitions.merge(build_defs(), dg.Definitions(sensors=[everything]))
     dg.Definitions.validate_loadable(defs)
@@ -102,6 +102,6 @@ def test_a_projects_automation_exports_when_the_captions_change(instance, endpoi
     materialize(instance, EXPORT)
     materialize(instance, "set/dataset/captions")
     assert not is_requested()
-    edit(revision, 0, "Corrected.")
+    edit(snapshot, 0, "Corrected.")
     upkeep_tick()
     assert is_requested()

@@ -35,27 +35,27 @@ SOURCE, CAPTIONS = "set/dataset/source", "set/dataset/captions"
 
 
 @pytest.fixture
-def revision(instance, endpoint):
+def snapshot(instance, endpoint):
     """The shards a and b, of two chunks each."""
     write_parquet(Path("data/a.parquet"), range(10))
     write_parquet(Path("data/b.parquet"), range(10, 20))
-    revision = added("data", endpoint, chunk_size=5)
-    publish(revision)
-    return revision
+    snapshot = added("data", endpoint, chunk_size=5)
+    publish(snapshot)
+    return snapshot
 
 
-def whole_range(revision, asset):
-    first, *_, last = revision.chunks(revision.assets()[asset])
+def whole_range(snapshot, asset):
+    first, *_, last = snapshot.chunks(snapshot.assets()[asset])
     return {
         "dagster/asset_partition_range_start": first.partition,
         "dagster/asset_partition_range_end": last.partition,
     }
 
 
-def partitions(instance, revision):
+def partitions(instance, snapshot):
     return [
         shown(materializations(instance, f"set/{chunk.place.asset}", chunk.partition)[0])
-        for chunk in revision.chunks()
+        for chunk in snapshot.chunks()
     ]
 
 
@@ -64,7 +64,7 @@ def version(instance, asset):
 
 
 def test_source_and_captions_need_no_key_and_a_new_shard_costs_only_itself(
-    instance, revision, endpoint
+    instance, snapshot, endpoint
 ):
     graph = build_defs().resolve_asset_graph()
     assert graph.get(key(CAPTIONS)).parent_keys == {key(SOURCE), key("set/a"), key("set/b")}
@@ -88,17 +88,17 @@ def test_source_and_captions_need_no_key_and_a_new_shard_costs_only_itself(
     assert len(materializations(instance, CAPTIONS)) == count
 
 
-def test_one_run_of_a_shard_and_the_captions_skips_neither(instance, revision, endpoint):
-    tags = whole_range(revision, "a")
+def test_one_run_of_a_shard_and_the_captions_skips_neither(instance, snapshot, endpoint):
+    tags = whole_range(snapshot, "a")
     assert materialize(instance, SOURCE, "set/a", CAPTIONS, tags=tags).success
     assert asked(endpoint) == list(range(20))
-    assert [one["captioned"] for one in partitions(instance, revision)] == [5] * 4
+    assert [one["captioned"] for one in partitions(instance, snapshot)] == [5] * 4
 
 
 def test_a_backfill_that_ends_with_the_captions_outlives_its_keys(
-    instance, revision, endpoint, monkeypatch
+    instance, snapshot, endpoint, monkeypatch
 ):
-    tags = whole_range(revision, "a") | {"dagster/backfill": "all"}
+    tags = whole_range(snapshot, "a") | {"dagster/backfill": "all"}
     write_parquet(Path("data/a.parquet"), range(30, 40))
     monkeypatch.setattr(internals, "live_backfill", lambda *_: True)
     assert materialize(instance, SOURCE).success
@@ -110,19 +110,19 @@ def test_a_backfill_that_ends_with_the_captions_outlives_its_keys(
     assert asked(endpoint) == [*range(10, 20), *range(30, 40)]
 
 
-def test_every_partition_has_the_same_fields_whichever_run_captioned_it(instance, revision):
-    caption_missing(revision, limit=5)
-    materialize(instance, "set/a", tags=whole_range(revision, "a"))
+def test_every_partition_has_the_same_fields_whichever_run_captioned_it(instance, snapshot):
+    caption_missing(snapshot, limit=5)
+    materialize(instance, "set/a", tags=whole_range(snapshot, "a"))
     materialize(instance, CAPTIONS)
-    first = partitions(instance, revision)
+    first = partitions(instance, snapshot)
     assert len({tuple(one) for one in first}) == 1
     for number, one in enumerate(first):
         assert one["captions"][0]["caption"] == f"A picture of number {5 * number}."
         assert not [name for name in one if "second" in name or "token" in name]
         assert CAPTIONS in one["chunk"]
 
-    materialize(instance, "set/a", tags=whole_range(revision, "a"))
-    assert partitions(instance, revision) == first
+    materialize(instance, "set/a", tags=whole_range(snapshot, "a"))
+    assert partitions(instance, snapshot) == first
 
 
 def test_progress_is_shown_during_a_run_and_tokens_leave_out_reused_captions(
@@ -174,20 +174,20 @@ def test_a_damaged_new_shard_fails_a_check_that_names_it(instance, endpoint):
     assert check(instance, SOURCE, "readable").passed
 
 
-def test_an_edit_refreshes_its_partition_alone_and_renews_the_captions(instance, revision):
+def test_an_edit_refreshes_its_partition_alone_and_renews_the_captions(instance, snapshot):
     materialize(instance, CAPTIONS)
     cursor, before = upkeep_tick(), version(instance, CAPTIONS)
-    edit(revision, 7, "My own words.")
+    edit(snapshot, 7, "My own words.")
     upkeep_tick(upkeep_tick(cursor))
 
-    now = partitions(instance, revision)
+    now = partitions(instance, snapshot)
     assert [one["edited"] for one in now] == [0, 1, 0, 0]
     assert now[1]["captions"][0]["caption"] == "My own words."
     assert [len(materializations(instance, f"set/{name}")) for name in "ab"] == [3, 2]
     assert version(instance, CAPTIONS) != before
 
 
-def test_an_outage_is_a_warning_with_a_remedy_for_the_ui(instance, revision, endpoint, monkeypatch):
+def test_an_outage_is_a_warning_with_a_remedy_for_the_ui(instance, snapshot, endpoint, monkeypatch):
     monkeypatch.setattr(limits, "OUTAGE_SECONDS", 1)
     endpoint.script = lambda _: error(503) if endpoint.count > 2 else None
     result = materialize(instance, CAPTIONS)
@@ -198,7 +198,7 @@ def test_an_outage_is_a_warning_with_a_remedy_for_the_ui(instance, revision, end
     assert not check(instance, CAPTIONS, "complete").passed
 
 
-def test_lost_results_are_named_by_partition(instance, revision):
+def test_lost_results_are_named_by_partition(instance, snapshot):
     materialize(instance, CAPTIONS)
     result_files()[0].unlink()
     upkeep_tick()
@@ -208,7 +208,7 @@ def test_lost_results_are_named_by_partition(instance, revision):
     assert shown(observations(instance, CAPTIONS)[0])["missing"] == 5
 
 
-def test_a_removed_shard_leaves_no_asset_behind(instance, revision):
+def test_a_removed_shard_leaves_no_asset_behind(instance, snapshot):
     materialize(instance, CAPTIONS)
     instance.report_runless_asset_event(dg.AssetMaterialization(key("set/mine")))
     Path("data/b.parquet").unlink()
@@ -218,7 +218,7 @@ def test_a_removed_shard_leaves_no_asset_behind(instance, revision):
 
 
 @pytest.mark.parametrize("config", [{"limit": -5}, {"settle_seconds": -1}, {"manifest": 99}])
-def test_a_job_config_that_makes_no_sense_is_refused(instance, revision, endpoint, config):
+def test_a_job_config_that_makes_no_sense_is_refused(instance, snapshot, endpoint, config):
     job = build_defs().resolve_job_def("set_caption_missing")
     run_config = {"ops": {"caption_missing": {"config": config}}}
     result = job.execute_in_process(run_config, instance, raise_on_error=False)
@@ -237,7 +237,7 @@ def test_the_run_list_shows_no_tag_of_our_bookkeeping(instance, endpoint):
     ("own", "retried"), [({}, "true"), ({"dagster/max_retries": "0"}, "false")]
 )
 def test_a_dead_run_of_a_backfill_from_the_ui_is_retried(
-    instance, revision, monkeypatch, own, retried
+    instance, snapshot, monkeypatch, own, retried
 ):
     monkeypatch.setattr(runs, "SILENT_SECONDS", -1)
     tags = {"dagster/backfill": "from-the-ui", PROCESS_TAG: ""} | own

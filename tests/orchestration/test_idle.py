@@ -16,7 +16,7 @@ from caption_assets.store.edits import reopened
 from caption_assets.store.local_storage import LocalStorage
 from caption_assets.store.manifest import Counted
 from caption_assets.store.replacements import save_replacement
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from tests.exports.helpers import edit
 from tests.support.dagster_runs import Sensor
 from tests.support.datasets import added, asked, caption_missing, captioned, result_files
@@ -83,29 +83,29 @@ def test_sensors_of_an_incomplete_dataset_list_only_a_few_shards(instance, endpo
 
 
 def test_counts_of_archives_are_read_once(endpoint):
-    revision = added(shards(3), endpoint)
-    for shard in revision.shards:
-        revision.save_count(Counted(shard, None))
-    uncounted = [msgspec.structs.replace(shard, rows=None) for shard in revision.shards]
-    listing = msgspec.structs.replace(revision.manifest.listing, shards=uncounted)
-    manifest = msgspec.structs.replace(revision.manifest, listing=listing)
-    Revision(revision.dataset, manifest)
+    snapshot = added(shards(3), endpoint)
+    for shard in snapshot.shards:
+        snapshot.save_count(Counted(shard, None))
+    uncounted = [msgspec.structs.replace(shard, rows=None) for shard in snapshot.shards]
+    listing = msgspec.structs.replace(snapshot.manifest.listing, shards=uncounted)
+    manifest = msgspec.structs.replace(snapshot.manifest, listing=listing)
+    Snapshot(snapshot.dataset, manifest)
     with store_requests() as made:
-        assert not Revision(revision.dataset, manifest).uncounted()
+        assert not Snapshot(snapshot.dataset, manifest).uncounted()
     assert made == ["manifests/counts"]
 
 
 class Watched:
     """A watch on 5 shards that scans one a tick, and goes through JSON as a cursor does."""
 
-    def __init__(self, revision):
-        self.revision, self.cursor = revision, b"{}"
+    def __init__(self, snapshot):
+        self.snapshot, self.cursor = snapshot, b"{}"
         assert self.sees_a_change()
         assert not any(self.sees_a_change() for _ in range(11))
 
     def sees_a_change(self):
         watch = msgspec.json.decode(self.cursor, type=StoreWatch)
-        stored = watch.update(Revision(self.revision.dataset))
+        stored = watch.update(Snapshot(self.snapshot.dataset))
         self.cursor = msgspec.json.encode(watch)
         return stored is not None
 
@@ -116,50 +116,50 @@ def watched(endpoint, monkeypatch):
     return Watched(captioned(shards(5), endpoint, options={"limit": 4}))
 
 
-def reopened_row(revision):
-    return [reopened(revision.results.records(next(revision.chunks()))[0], "redo")]
+def reopened_row(snapshot):
+    return [reopened(snapshot.results.records(next(snapshot.chunks()))[0], "redo")]
 
 
-def killed_run(revision):
-    Claims(revision.dataset.storage, "killed")
-    revision.results.write_part(reopened_row(revision))
+def killed_run(snapshot):
+    Claims(snapshot.dataset.storage, "killed")
+    snapshot.results.write_part(reopened_row(snapshot))
 
 
 NOTED = {
     "run": caption_missing,
     "killed run": killed_run,
-    "edit": lambda revision: edit(revision, 0, "Corrected."),
-    "replace": lambda revision: save_replacement(revision.dataset.storage, "picture", "photo"),
-    "commit": lambda revision: revision.results.commit(reopened_row(revision)),
-    "set aside": lambda revision: revision.results.set_aside(revision.stored()[0][1][0]),
-    "no token": lambda revision: revision.dataset.storage.delete([change_token.PATH]),
+    "edit": lambda snapshot: edit(snapshot, 0, "Corrected."),
+    "replace": lambda snapshot: save_replacement(snapshot.dataset.storage, "picture", "photo"),
+    "commit": lambda snapshot: snapshot.results.commit(reopened_row(snapshot)),
+    "set aside": lambda snapshot: snapshot.results.set_aside(snapshot.stored()[0][1][0]),
+    "no token": lambda snapshot: snapshot.dataset.storage.delete([change_token.PATH]),
 }
 UNNOTED = {
     "deleted": lambda _: result_files()[0].unlink(),
     "damaged": lambda _: result_files()[-1].write_bytes(b"cut"),
     "all deleted": lambda _: shutil.rmtree("captions/set/results"),
-    "killed writer": lambda revision: revision.results.write_part(reopened_row(revision)),
+    "killed writer": lambda snapshot: snapshot.results.write_part(reopened_row(snapshot)),
 }
 
 
 @pytest.mark.parametrize("change", NOTED)
 def test_the_products_own_changes_are_seen_at_the_next_tick(watched, change):
-    NOTED[change](watched.revision)
+    NOTED[change](watched.snapshot)
     assert watched.sees_a_change()
     assert not watched.sees_a_change()
 
 
 @pytest.mark.parametrize("change", UNNOTED)
 def test_other_changes_are_seen_once_within_two_rounds(watched, change):
-    UNNOTED[change](watched.revision)
+    UNNOTED[change](watched.snapshot)
     assert sum(watched.sees_a_change() for _ in range(10)) == 1
 
 
 def test_healing_finds_a_deleted_file_among_more_shards_than_a_tick_scans(instance, endpoint):
-    revision = captioned(shards(20), endpoint)
+    snapshot = captioned(shards(20), endpoint)
     heal = Sensor(instance, "set_healing")
     assert not heal.tick()
-    revision.dataset.storage.delete([revision.stored()[11][1][0].path])
+    snapshot.dataset.storage.delete([snapshot.stored()[11][1][0].path])
     endpoint.reset()
     assert not heal.tick()
     assert not heal.tick()
@@ -169,11 +169,11 @@ def test_healing_finds_a_deleted_file_among_more_shards_than_a_tick_scans(instan
 
 
 def test_no_export_starts_after_a_loss_that_the_scan_has_not_reached(instance, endpoint):
-    revision = captioned(shards(20), endpoint, exports=EXPORTS)
+    snapshot = captioned(shards(20), endpoint, exports=EXPORTS)
     sensor = Sensor(instance, "set_exports")
     assert sensor.run().success
     assert not sensor.tick()
-    revision.dataset.storage.delete([revision.stored()[-1][1][0].path])
+    snapshot.dataset.storage.delete([snapshot.stored()[-1][1][0].path])
     Path("all.jsonl").unlink()
     assert not sensor.tick()
     assert "missing" in sensor.skipped

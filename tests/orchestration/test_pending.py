@@ -73,12 +73,12 @@ def test_retrained_weights_are_pending_until_add_applies_them(instance):
     Path("tuned/config.json").write_text("{}")
     Path("tuned/model.safetensors").write_bytes(b"first")
     settings = {"model": "./tuned", "engine": {"kind": "cpu"}, "where": "false"}
-    before = api.add("a.parquet", name="set", watch={"seconds": 1}, **settings).revision.manifest
+    before = api.add("a.parquet", name="set", watch={"seconds": 1}, **settings).snapshot.manifest
 
     Path("tuned/model.safetensors").write_bytes(b"retrained")
     assert Sensor(instance, "set_revisions").run().success
-    assert api.load("set").revision.manifest.recipe_id == before.recipe_id
+    assert api.load("set").snapshot.manifest.recipe_id == before.recipe_id
     assert pending(instance) == ["the model's weights"]
     cli("add", "set")
-    assert api.load("set").revision.manifest.recipe_id != before.recipe_id
+    assert api.load("set").snapshot.manifest.recipe_id != before.recipe_id
     assert pending(instance) == []

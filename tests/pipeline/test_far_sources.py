@@ -14,7 +14,7 @@ from aiohttp import web
 from caption_assets.errors import SourceError
 from caption_assets.sources import downloads
 from caption_assets.sources.trees import prefetch
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import entries
 from tests.sources.reading import Source, numbers_of, table_bytes, tar_bytes, write, zip_bytes
 from tests.support.datasets import added, asked, caption_missing, captioned_numbers
@@ -66,9 +66,9 @@ def shards(far, form, count=3):
 
 
 def listed(source, far, endpoint, **settings):
-    revision = added(source, endpoint, **settings)
+    snapshot = added(source, endpoint, **settings)
     far.requests.clear()
-    return revision
+    return snapshot
 
 
 def share_fetched(far):
@@ -89,16 +89,16 @@ def resolves(hub):
 @pytest.mark.parametrize("form", FORMS)
 def test_each_byte_is_fetched_once(far, endpoint, form, route):
     url = shards(far, form)
-    revision = listed(url if route == "http" else "s3://far", far, endpoint, chunk_size=15)
-    caption_missing(revision)
-    assert captioned_numbers(Revision(revision.dataset)) == list(range(3 * ROWS))
+    snapshot = listed(url if route == "http" else "s3://far", far, endpoint, chunk_size=15)
+    caption_missing(snapshot)
+    assert captioned_numbers(Snapshot(snapshot.dataset)) == list(range(3 * ROWS))
     assert share_fetched(far) < 1.01
     if form == "parquet":  # Two for the footer, and one for each row group of twelve columns.
         assert len(far.requests) == 3 * (2 + 4)
 
 
 def test_row_groups_and_shards_are_fetched_at_the_same_time(far, endpoint):
-    revision = listed(shards(far, "parquet"), far, endpoint)
+    snapshot = listed(shards(far, "parquet"), far, endpoint)
     waiting, all_here = [], asyncio.Event()
 
     async def hold_row_groups(request):
@@ -111,21 +111,21 @@ def test_row_groups_and_shards_are_fetched_at_the_same_time(far, endpoint):
             await asyncio.wait_for(all_here.wait(), 60)
 
     far.script = hold_row_groups
-    caption_missing(revision)
+    caption_missing(snapshot)
     assert Counter(waiting) == {"1.parquet": 4, "2.parquet": 4}
 
 
 @pytest.mark.parametrize("form", ["parquet", "tar", "zip"])
 def test_a_limit_and_the_last_rows_fetch_only_their_part(far, endpoint, form):
-    revision = listed(shards(far, form), far, endpoint)
-    caption_missing(revision, limit=2)
+    snapshot = listed(shards(far, form), far, endpoint)
+    caption_missing(snapshot, limit=2)
     # A tar has no rows until it has been read through.
     assert {request.name for request in far.requests} == {f"0.{form}"}
     assert share_fetched(far) < (0.34 if form == "tar" else 0.1)
-    caption_missing(revision, limit=3 * ROWS - 4)
+    caption_missing(snapshot, limit=3 * ROWS - 4)
     asked(endpoint)
     far.requests.clear()
-    caption_missing(revision)
+    caption_missing(snapshot)
     assert asked(endpoint) == [3 * ROWS - 2, 3 * ROWS - 1]
     assert share_fetched(far) < (0.1 if form == "parquet" else 0.02)
 
@@ -133,20 +133,20 @@ def test_a_limit_and_the_last_rows_fetch_only_their_part(far, endpoint, form):
 def test_a_large_row_group_is_fetched_only_as_far_as_it_is_needed(far, endpoint):
     small_pages = {"use_dictionary": False, "write_batch_size": 1, "data_page_size": 100_000}
     write(far.folder, {"0.parquet": parquet(list(range(400)), 400, **small_pages)})
-    revision = listed(f"{far.url}/0.parquet", far, endpoint, chunk_size=100)
-    caption_missing(revision, limit=2)
+    snapshot = listed(f"{far.url}/0.parquet", far, endpoint, chunk_size=100)
+    caption_missing(snapshot, limit=2)
     assert share_fetched(far) < 0.25
     far.requests.clear()
-    caption_missing(revision)
-    assert captioned_numbers(revision) == list(range(400))
+    caption_missing(snapshot)
+    assert captioned_numbers(snapshot) == list(range(400))
     assert share_fetched(far) < 1.01
 
 
 def test_a_tar_with_no_room_for_a_copy_is_fetched_again(far, endpoint, monkeypatch):
     monkeypatch.setattr(downloads, "MOST_COPIED_BYTES", 1000)
-    revision = listed(shards(far, "tar"), far, endpoint)
-    caption_missing(revision)
-    assert captioned_numbers(revision) == list(range(3 * ROWS))
+    snapshot = listed(shards(far, "tar"), far, endpoint)
+    caption_missing(snapshot)
+    assert captioned_numbers(snapshot) == list(range(3 * ROWS))
     assert 1.9 < share_fetched(far) <= 2
 
 
@@ -156,7 +156,7 @@ def test_a_shard_that_changes_while_it_is_read_ahead_costs_no_earlier_row(
     far, endpoint, form, route
 ):
     url = shards(far, form)
-    revision = listed(url if route == "http" else "s3://far", far, endpoint)
+    snapshot = listed(url if route == "http" else "s3://far", far, endpoint)
 
     async def replace_the_second(request):
         if sum(r.name == f"1.{form}" for r in far.requests) >= 3:
@@ -166,7 +166,7 @@ def test_a_shard_that_changes_while_it_is_read_ahead_costs_no_earlier_row(
 
     far.script = replace_the_second
     with pytest.raises(SourceError, match=rf"1\.{form} has changed"):
-        caption_missing(revision)
+        caption_missing(snapshot)
     assert asked(endpoint) == list(range(ROWS))
 
 
@@ -194,10 +194,10 @@ def test_an_address_that_has_expired_is_asked_for_again(far, hub):
 
 def test_a_loose_picture_in_a_bucket_takes_one_request(far, endpoint):
     write(far.folder, {f"{n}.jpg": n for n in range(ROWS)})
-    revision = listed("s3://far", far, endpoint)
+    snapshot = listed("s3://far", far, endpoint)
     write(far.folder, {"1.txt": "A cat.", "2.txt": "", "3.jpg": 99})
-    caption_missing(revision)
-    by_key = {entry.record.key: entry for entry in entries(revision)}
+    caption_missing(snapshot)
+    by_key = {entry.record.key: entry for entry in entries(snapshot)}
     assert [by_key[f"{n}.jpg"].metadata.get("txt") for n in range(3)] == [None, "A cat.", ""]
     assert by_key["3.jpg"].record.reason == "file_changed"
     requests = Counter(request.name for request in far.requests)
@@ -220,7 +220,7 @@ def test_ctrl_c_does_not_wait_for_a_stalled_source(far, endpoint, form):
     code = (
         "from caption_assets import api; from tests.support.datasets import caption_missing;"
         "from caption_assets.sources.trees import http; http.TIMEOUT_SECONDS = None;"
-        "caption_missing(api.load('set').revision)"
+        "caption_missing(api.load('set').snapshot)"
     )
     with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.PIPE) as process:
         try:

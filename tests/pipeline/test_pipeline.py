@@ -29,14 +29,14 @@ from tests.support.pictures import painted, write_folder, write_parquet
 def test_row_groups_that_straddle_chunks_take_one_request_a_row(endpoint):
     """CASES: Parquet with several row groups; a last chunk of fewer than ten rows."""
     source = write_parquet(Path("data.parquet"), range(1003), row_group_size=70)
-    revision = captioned(source, endpoint, chunk_size=100)
+    snapshot = captioned(source, endpoint, chunk_size=100)
 
     assert asked(endpoint) == list(range(1003))
-    assert captioned_numbers(revision) == list(range(1003))
+    assert captioned_numbers(snapshot) == list(range(1003))
     assert [file.parent.name for file in result_files()] == ["sealed"] * 11
 
     endpoint.stop()
-    assert caption_missing(revision) == []
+    assert caption_missing(snapshot) == []
 
 
 def test_one_slow_row_holds_up_no_other_chunk_or_shard(endpoint):
@@ -48,8 +48,8 @@ def test_one_slow_row_holds_up_no_other_chunk_or_shard(endpoint):
             await asyncio.sleep(0.01)
 
     endpoint.script = answer_the_first_row_last
-    revision = captioned("data", endpoint, chunk_size=10, engine={"concurrency": 4})
-    assert captioned_numbers(revision) == list(range(300))
+    snapshot = captioned("data", endpoint, chunk_size=10, engine={"concurrency": 4})
+    assert captioned_numbers(snapshot) == list(range(300))
     assert endpoint.peak <= 4
 
 
@@ -58,58 +58,58 @@ def test_bad_pictures_are_failed_rows_with_their_own_reasons(endpoint):
     (folder / "empty.jpg").write_bytes(b"")
     (folder / "cut.jpg").write_bytes(painted(9, (640, 480))[:-900])
     (folder / "page.jpg").write_text("<!doctype html><title>Not found</title>")
-    revision = captioned(folder, endpoint)
+    snapshot = captioned(folder, endpoint)
 
-    assert tally(revision).reasons == {"empty_file": 1, "damaged_picture": 1, "not_a_picture": 1}
-    assert asked(endpoint) == captioned_numbers(revision) == [0, 1, 2]
+    assert tally(snapshot).reasons == {"empty_file": 1, "damaged_picture": 1, "not_a_picture": 1}
+    assert asked(endpoint) == captioned_numbers(snapshot) == [0, 1, 2]
 
 
 def test_a_limit_counts_across_shards_and_a_later_run_does_the_rest(endpoint):
     """CASES: a chunk that is over 90% done is finished."""
     write_parquet(Path("data/a.parquet"), range(20))
     write_parquet(Path("data/b.parquet"), range(20, 40))
-    revision = captioned("data", endpoint, options={"limit": 39})
+    snapshot = captioned("data", endpoint, options={"limit": 39})
     assert asked(endpoint) == list(range(39))
 
-    caption_missing(revision)
+    caption_missing(snapshot)
     assert asked(endpoint) == [39]
 
 
 @pytest.mark.parametrize("damage", ["delete", "cut", "flip"])
 def test_a_lost_file_makes_exactly_its_rows_missing(endpoint, damage):
-    revision = captioned(write_parquet(Path("a.parquet"), range(30)), endpoint, chunk_size=10)
-    assert tally(revision).missing == 0
+    snapshot = captioned(write_parquet(Path("a.parquet"), range(30)), endpoint, chunk_size=10)
+    assert tally(snapshot).missing == 0
     file = result_files()[1]
     data = file.read_bytes()
     if damage == "delete":
         file.unlink()
     else:
         file.write_bytes(data[:200] if damage == "cut" else data[:200] + b"\x55" + data[201:])
-    missing = [row for _, rows in missing_rows(revision, account(revision)) for row in rows]
+    missing = [row for _, rows in missing_rows(snapshot, account(snapshot)) for row in rows]
     assert missing == list(range(10, 20))
 
     delete_caches()
     endpoint.reset()
-    caption_missing(revision)
+    caption_missing(snapshot)
     assert asked(endpoint) == missing
-    assert captioned_numbers(revision) == list(range(30))
+    assert captioned_numbers(snapshot) == list(range(30))
     assert len(result_files()) == 3
 
 
 def test_a_fault_of_the_job_fails_no_row_and_keeps_what_was_finished(endpoint):
-    revision = added(write_folder(Path("photos"), range(40)), endpoint, engine={"concurrency": 1})
+    snapshot = added(write_folder(Path("photos"), range(40)), endpoint, engine={"concurrency": 1})
     endpoint.script = lambda _: error(401) if endpoint.count > 20 else None
     with pytest.raises(JobError):
-        caption_missing(revision)
+        caption_missing(snapshot)
 
-    found = tally(revision)
+    found = tally(snapshot)
     assert (found.captioned, found.failed, found.retryable) == (20, 0, {})
 
 
 def test_a_full_disk_stops_the_run_with_its_cause_and_no_reply_is_paid_for_again(
     endpoint, monkeypatch
 ):
-    revision = added(write_folder(Path("photos"), range(30)), endpoint, chunk_size=10)
+    snapshot = added(write_folder(Path("photos"), range(30)), endpoint, chunk_size=10)
     fsync = os.fsync
 
     def full_once_captioning(descriptor):
@@ -119,34 +119,34 @@ def test_a_full_disk_stops_the_run_with_its_cause_and_no_reply_is_paid_for_again
 
     with monkeypatch.context() as patch, pytest.raises(StoreError, match="Free some space"):
         patch.setattr(os, "fsync", full_once_captioning)
-        caption_missing(revision)
+        caption_missing(snapshot)
     assert not list(Path("captions").rglob("*.tmp"))
 
     first = asked(endpoint)
-    caption_missing(revision)
-    assert captioned_numbers(revision) == list(range(30))
+    caption_missing(snapshot)
+    assert captioned_numbers(snapshot) == list(range(30))
     assert len(set(first) & set(asked(endpoint))) <= 20
 
 
 def test_a_shard_that_changes_underfoot_stops_the_run_and_mislabels_nothing(endpoint):
     write_parquet(Path("data/a.parquet"), range(10))
     write_parquet(Path("data/b.parquet"), range(10, 20))
-    revision = added("data", endpoint)
+    snapshot = added("data", endpoint)
     write_parquet(Path("data/b.parquet"), range(50, 70))
 
     with pytest.raises(SourceError, match=r"b\.parquet"):
-        caption_missing(revision)
-    assert captioned_numbers(revision) == list(range(10))
+        caption_missing(snapshot)
+    assert captioned_numbers(snapshot) == list(range(10))
 
 
 def test_a_row_that_stays_retryable_fails_for_good_in_the_third_run(endpoint):
-    revision = added(write_folder(Path("photos"), range(3)), endpoint)
+    snapshot = added(write_folder(Path("photos"), range(3)), endpoint)
     Path("photos/00001.jpg").unlink()
     for _ in range(2):
-        caption_missing(revision)
-        assert (tally(revision).missing, tally(revision).retryable) == (1, {"file_changed": 1})
-    caption_missing(revision)
-    assert (tally(revision).missing, tally(revision).reasons) == (0, {"file_changed": 1})
+        caption_missing(snapshot)
+        assert (tally(snapshot).missing, tally(snapshot).retryable) == (1, {"file_changed": 1})
+    caption_missing(snapshot)
+    assert (tally(snapshot).missing, tally(snapshot).reasons) == (0, {"file_changed": 1})
 
 
 def test_bad_first_replies_are_retried_and_one_that_never_mends_is_one_failed_row(endpoint):
@@ -160,27 +160,27 @@ def test_bad_first_replies_are_retried_and_one_that_never_mends_is_one_failed_ro
         return bad[number % 3] if number == 4 or (first and number % 2) else None
 
     endpoint.script = badly_at_first
-    revision = captioned(write_folder(Path("photos"), range(30)), endpoint)
-    assert captioned_numbers(revision) == [n for n in range(30) if n != 4]
-    assert tally(revision).reasons == {"refusal": 1}
+    snapshot = captioned(write_folder(Path("photos"), range(30)), endpoint)
+    assert captioned_numbers(snapshot) == [n for n in range(30) if n != 4]
+    assert tally(snapshot).reasons == {"refusal": 1}
     retried = {"retried_loop": 5, "retried_refusal": 5, "retried_empty": 5}
-    assert tally(revision).flags == retried | {"blank_picture": 1}
+    assert tally(snapshot).flags == retried | {"blank_picture": 1}
 
     endpoint.script = None
     endpoint.reset()
-    caption_missing(revision)
+    caption_missing(snapshot)
     assert asked(endpoint) == []
-    caption_missing(revision, retry_failed=True)
+    caption_missing(snapshot, retry_failed=True)
     assert asked(endpoint) == [4]
-    assert [e.record.generation for e in entries(revision) if e.record.row == 4] == [1]
+    assert [e.record.generation for e in entries(snapshot) if e.record.row == 4] == [1]
 
 
 def test_draining_finishes_what_is_in_flight_and_sends_no_more(endpoint):
-    revision = added(write_folder(Path("photos"), range(200)), endpoint, engine={"concurrency": 4})
+    snapshot = added(write_folder(Path("photos"), range(200)), endpoint, engine={"concurrency": 4})
     options = Options("test")
     endpoint.seconds = 0.05
     endpoint.script = lambda _: options.drain.set() if endpoint.count >= 10 else None
-    list(caption(revision, account(revision), options))
+    list(caption(snapshot, account(snapshot), options))
 
-    assert captioned_numbers(revision) == asked(endpoint)
-    assert tally(revision).missing > 0
+    assert captioned_numbers(snapshot) == asked(endpoint)
+    assert tally(snapshot).missing > 0

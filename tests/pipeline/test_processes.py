@@ -20,7 +20,7 @@ ROWS = range(1, 241)
 
 
 @pytest.fixture
-def revision(endpoint, tmp_path):
+def snapshot(endpoint, tmp_path):
     write_parquet(tmp_path / "rows.parquet", ROWS)
     return added("rows.parquet", endpoint, chunk_size=10, engine={"concurrency": 6})
 
@@ -34,19 +34,19 @@ def slow_until(endpoint, hurry):
     endpoint.script = script
 
 
-def wait_for_workers(revision, count):
-    eventually(lambda: len(live_workers(revision.dataset.storage)) == count)
-    return [psutil.Process(w.process.pid) for w in live_workers(revision.dataset.storage)]
+def wait_for_workers(snapshot, count):
+    eventually(lambda: len(live_workers(snapshot.dataset.storage)) == count)
+    return [psutil.Process(w.process.pid) for w in live_workers(snapshot.dataset.storage)]
 
 
 def has_ended(process):
     return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
 
 
-def test_three_processes_caption_each_row_once_and_report_as_one(revision, endpoint):
+def test_three_processes_caption_each_row_once_and_report_as_one(snapshot, endpoint):
     slow_until(endpoint, hurry := threading.Event())
     run = start("run", "set", "--processes", 3)
-    workers = wait_for_workers(revision, 3)
+    workers = wait_for_workers(snapshot, 3)
     eventually(lambda: any(request.numbers[0] > 120 for request in endpoint.requests))
     begun = endpoint.count
     eventually(lambda: endpoint.count >= begun + 12)
@@ -57,28 +57,28 @@ def test_three_processes_caption_each_row_once_and_report_as_one(revision, endpo
     text = finish(run)
     assert "Captioned 240 rows" in text
     assert "another run" not in text
-    assert asked(endpoint) == captioned_numbers(revision) == list(ROWS)
+    assert asked(endpoint) == captioned_numbers(snapshot) == list(ROWS)
     assert all(map(has_ended, workers))
 
 
-def test_the_rows_of_a_killed_process_are_taken_over(revision, endpoint):
+def test_the_rows_of_a_killed_process_are_taken_over(snapshot, endpoint):
     slow_until(endpoint, hurry := threading.Event())
     run = start("run", "set", "--processes", 2)
-    (extra,) = (one for one in wait_for_workers(revision, 2) if one.pid != run.pid)
+    (extra,) = (one for one in wait_for_workers(snapshot, 2) if one.pid != run.pid)
     eventually(lambda: any(request.numbers == [121] for request in endpoint.requests))
     extra.kill()
     hurry.set()
     assert "One of this run's processes has stopped" in finish(run)
-    assert captioned_numbers(revision) == list(ROWS)
+    assert captioned_numbers(snapshot) == list(ROWS)
 
 
 @pytest.mark.parametrize(
     ("how", "code"), [(signal.SIGKILL, -9), (signal.SIGTERM, 130), (signal.SIGUSR1, 75)]
 )
-def test_no_process_outlives_the_first(revision, endpoint, how, code):
+def test_no_process_outlives_the_first(snapshot, endpoint, how, code):
     slow_until(endpoint, hurry := threading.Event())
     run = start("run", "set", "--processes", 2)
-    workers = wait_for_workers(revision, 2)
+    workers = wait_for_workers(snapshot, 2)
     eventually(lambda: any(request.numbers == [121] for request in endpoint.requests))
     run.send_signal(how)
     assert "Traceback" not in finish(run, code)
@@ -89,10 +89,10 @@ def test_no_process_outlives_the_first(revision, endpoint, how, code):
         assert left["captioned"] == endpoint.count
     hurry.set()
     cli("run", "set")
-    assert captioned_numbers(revision) == list(ROWS)
+    assert captioned_numbers(snapshot) == list(ROWS)
 
 
-def test_a_busy_loop_starts_another_process(revision, endpoint, monkeypatch):
+def test_a_busy_loop_starts_another_process(snapshot, endpoint, monkeypatch):
     for name, value in [("LOOK_SECONDS", 0.2), ("BUSY_LOOP", 0), ("IDLE_CORES", 0)]:
         monkeypatch.setattr(growth, name, value)
     monkeypatch.setattr(growth, "SECONDS_LEFT", 0)
@@ -103,7 +103,7 @@ def test_a_busy_loop_starts_another_process(revision, endpoint, monkeypatch):
         await asyncio.sleep(0.005 if joined or endpoint.count < 7 else 1)
 
     endpoint.script = script
-    events = caption_missing(revision, processes=None)
+    events = caption_missing(snapshot, processes=None)
     assert [e.text for e in events if isinstance(e, Notice)][:1] == ["Captioning in 2 processes."]
     assert events[-1].captioned == events[-1].expected == 240
     assert asked(endpoint) == list(ROWS)
@@ -130,9 +130,9 @@ def test_growth_needs_a_busy_loop_and_room(
     assert growth.Growth().is_due(2, 3000, rows_left) == is_due
 
 
-def test_a_users_limits_hold_for_the_whole_run(revision, endpoint):
-    assert most_processes(revision, Options("test", processes=8)) == 6
-    assert most_processes(revision, Options("test", limit=100, processes=8)) == 1
+def test_a_users_limits_hold_for_the_whole_run(snapshot, endpoint):
+    assert most_processes(snapshot, Options("test", processes=8)) == 6
+    assert most_processes(snapshot, Options("test", limit=100, processes=8)) == 1
     rationed = {"endpoints": [{"url": endpoint.url, "requests_per_minute": 600}]}
-    revision = added("rows.parquet", endpoint, engine=rationed)
-    assert most_processes(revision, Options("test", processes=8)) == 1
+    snapshot = added("rows.parquet", endpoint, engine=rationed)
+    assert most_processes(snapshot, Options("test", processes=8)) == 1

@@ -73,7 +73,7 @@ def machine(endpoint, monkeypatch, root):
             self.sync()
 
         def sync(self):
-            self.revision = added("data", endpoint, chunk_size=self.chunk_size)
+            self.snapshot = added("data", endpoint, chunk_size=self.chunk_size)
 
         @rule(numbers=NUMBERS)
         def add(self, numbers):
@@ -96,17 +96,17 @@ def machine(endpoint, monkeypatch, root):
 
         @rule(limit=st.none() | st.integers(1, 9))
         def run(self, limit):
-            paid = numbers_in_files(self.revision.dataset)
-            caption_missing(self.revision, limit=limit)
+            paid = numbers_in_files(self.snapshot.dataset)
+            caption_missing(self.snapshot, limit=limit)
             requests = asked(endpoint)
             assert len(requests) == len(set(requests))
             assert not paid & set(requests)
-            assert limit or tally(self.revision).missing == 0
+            assert limit or tally(self.snapshot).missing == 0
 
         @rule(operations=st.integers(0, 12))
         def crash(self, operations):
             """From some step on, nothing more reaches the store: as if the process had died."""
-            before, steps = set(captioned_numbers(self.revision)), iter(range(operations))
+            before, steps = set(captioned_numbers(self.snapshot)), iter(range(operations))
 
             def dying(operation):
                 def wrapper(storage, *arguments):
@@ -116,7 +116,7 @@ def machine(endpoint, monkeypatch, root):
 
                 return wrapper
 
-            events = caption(self.revision, account(self.revision), Options("crash"))
+            events = caption(self.snapshot, account(self.snapshot), Options("crash"))
             with monkeypatch.context() as patch, closing(events):
                 patch.setattr(LocalStorage, "commit_seconds", 0)
                 patch.setattr(LocalStorage, "write", dying(LocalStorage.write))
@@ -124,7 +124,7 @@ def machine(endpoint, monkeypatch, root):
                 with suppress(StoreError):
                     list(events)
             shutil.rmtree("captions/set/claims", ignore_errors=True)
-            assert before <= set(captioned_numbers(self.revision))
+            assert before <= set(captioned_numbers(self.snapshot))
             asked(endpoint)
 
         @precondition(lambda _: result_files())
@@ -136,15 +136,15 @@ def machine(endpoint, monkeypatch, root):
 
         @rule()
         def lose_the_caches(self):
-            before = tally(self.revision)
+            before = tally(self.snapshot)
             delete_caches()
-            assert tally(self.revision) == before
+            assert tally(self.snapshot) == before
 
         @invariant()
         def every_row_is_accounted_for_by_the_files(self):
-            found, done = tally(self.revision), captioned_numbers(self.revision)
+            found, done = tally(self.snapshot), captioned_numbers(self.snapshot)
             missing = sum(
-                len(rows) for _, rows in missing_rows(self.revision, account(self.revision))
+                len(rows) for _, rows in missing_rows(self.snapshot, account(self.snapshot))
             )
             assert (found.total, found.failed) == (len(self.numbers), 0)
             assert (found.captioned, found.missing) == (len(done), missing)

@@ -35,10 +35,10 @@ def test_a_reshuffled_revision_costs_only_its_new_pictures(endpoint, caches):
     if caches == "corrupted":
         for file in filter(Path.is_file, Path(".cache").rglob("*")):
             file.write_bytes(b"junk" * 2000)
-    revision = captioned("data", endpoint, chunk_size=37)
+    snapshot = captioned("data", endpoint, chunk_size=37)
 
     assert asked(endpoint) == list(range(300, 310))
-    assert sorted(captioned_numbers(revision)) == list(range(20, 310))
+    assert sorted(captioned_numbers(snapshot)) == list(range(20, 310))
 
 
 def test_renaming_moving_touching_and_writing_sidecars_cost_nothing(endpoint):
@@ -68,9 +68,9 @@ def test_a_changed_picture_under_the_same_name_gets_its_own_caption(endpoint):
 def test_duplicates_that_are_in_flight_together_share_one_request(endpoint):
     endpoint.seconds = 0.1
     numbers = [number % 5 for number in range(100)]
-    revision = captioned(write_parquet(Path("a.parquet"), numbers), endpoint)
+    snapshot = captioned(write_parquet(Path("a.parquet"), numbers), endpoint)
     assert asked(endpoint) == list(range(5))
-    assert captioned_numbers(revision) == numbers
+    assert captioned_numbers(snapshot) == numbers
 
 
 def test_a_new_prompt_costs_only_itself_and_the_old_recipe_is_free_to_return_to(endpoint):
@@ -93,9 +93,9 @@ def test_new_rules_judge_old_replies_again_and_ask_only_where_they_fail(endpoint
     endpoint.script = None
     endpoint.reset()
 
-    revision = captioned(folder, endpoint, rules={"banned_phrases": ["stunning"]})
+    snapshot = captioned(folder, endpoint, rules={"banned_phrases": ["stunning"]})
     assert asked(endpoint) == [2]
-    assert captioned_numbers(revision) == list(range(4))
+    assert captioned_numbers(snapshot) == list(range(4))
 
 
 def test_a_refusal_is_not_paid_for_again_under_a_new_name(endpoint):

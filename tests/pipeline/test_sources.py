@@ -65,9 +65,9 @@ def test_five_forms_of_the_same_pictures_get_the_same_captions(endpoint, host, h
     }
 
     for position, source in enumerate([*sources, url_list(map(host.url, numbers))]):
-        revision = captioned(source, endpoint, f"set{position}", download=ALLOW)
-        assert captioned_numbers(revision) == list(numbers)
-        assert {e.record.pictures[0].sha256: e.captions for e in entries(revision)} == expected
+        snapshot = captioned(source, endpoint, f"set{position}", download=ALLOW)
+        assert captioned_numbers(snapshot) == list(numbers)
+        assert {e.record.pictures[0].sha256: e.captions for e in entries(snapshot)} == expected
 
 
 def test_every_sample_format_is_captioned(endpoint, shared_data):
@@ -95,8 +95,8 @@ def test_a_real_url_list_with_its_hosts_rewritten_is_captioned(endpoint, host, s
     table = pq.read_table(shared_data / "shards/parquet/img2dataset_test_1000.parquet")[:50]
     urls = pa.array(map(host.url, range(50)))
     pq.write_table(table.set_column(table.column_names.index("URL"), "URL", urls), "a.parquet")
-    revision = captioned("a.parquet", endpoint, download=ALLOW)
-    assert [(e.metadata["TEXT"], e.captions) for e in entries(revision)] == [
+    snapshot = captioned("a.parquet", endpoint, download=ALLOW)
+    assert [(e.metadata["TEXT"], e.captions) for e in entries(snapshot)] == [
         (text, [f"A picture of number {n}."]) for n, text in enumerate(table["TEXT"].to_pylist())
     ]
 
@@ -119,9 +119,9 @@ def test_dead_urls_are_normal_and_a_live_one_is_never_downloaded_twice(endpoint,
     """CASES img2dataset#242."""
     dead = [host.not_found_url, host.opted_out_url, host.html_url, host.refused_url]
     urls = [dead[n // 5 % 4](n) if n % 5 == 0 else host.url(n) for n in range(100)]
-    revision = captioned(url_list(urls), endpoint, download=ALLOW)
-    assert tally(revision).missing == 0
-    assert tally(revision).reasons == dict.fromkeys(
+    snapshot = captioned(url_list(urls), endpoint, download=ALLOW)
+    assert tally(snapshot).missing == 0
+    assert tally(snapshot).reasons == dict.fromkeys(
         ["not_found", "opted_out", "not_a_picture", "connection_refused"], 5
     )
 
@@ -145,15 +145,15 @@ def test_a_network_that_goes_down_marks_no_row_dead(endpoint, host, monkeypatch)
     """CASES img2dataset#452."""
     monkeypatch.setattr(outages, "OUTAGE_SECONDS", 1)
     source = url_list(map(host.url, range(40)))
-    revision = captioned(source, endpoint, download=ALLOW, options={"limit": 10})
+    snapshot = captioned(source, endpoint, download=ALLOW, options={"limit": 10})
     host.stop()
     with pytest.raises(JobError):
-        caption_missing(revision)
-    assert (tally(revision).failed, tally(revision).retryable) == (0, {})
+        caption_missing(snapshot)
+    assert (tally(snapshot).failed, tally(snapshot).retryable) == (0, {})
 
     host.start()
-    caption_missing(revision)
-    assert captioned_numbers(revision) == list(range(40))
+    caption_missing(snapshot)
+    assert captioned_numbers(snapshot) == list(range(40))
 
 
 def test_paired_folders_go_in_one_request(endpoint):
@@ -170,7 +170,7 @@ def test_with_one_of_two_endpoints_killed_no_row_fails(endpoint):
         doomed.script = lambda _: doomed.stop() if doomed.count > 30 else None
         endpoint.seconds = 0.02
         engine = {"endpoints": [endpoint.url, doomed.url], "concurrency": 8}
-        revision = captioned(write_parquet(Path("a.parquet"), range(300)), endpoint, engine=engine)
-    assert captioned_numbers(revision) == list(range(300))
-    served = {entry.record.outputs[0].endpoint for entry in entries(revision)}
+        snapshot = captioned(write_parquet(Path("a.parquet"), range(300)), endpoint, engine=engine)
+    assert captioned_numbers(snapshot) == list(range(300))
+    served = {entry.record.outputs[0].endpoint for entry in entries(snapshot)}
     assert served == set(engine["endpoints"])

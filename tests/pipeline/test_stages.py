@@ -71,20 +71,20 @@ def test_each_stage_can_have_its_own_model_and_endpoint(endpoint):
 
 
 def test_a_row_whose_second_stage_crashed_keeps_its_first_in_the_files(endpoint):
-    revision = added(write_folder(Path("photos"), range(8)), endpoint, stages=STAGES)
+    snapshot = added(write_folder(Path("photos"), range(8)), endpoint, stages=STAGES)
     endpoint.script = lambda request: None if request.pictures else error(401)
     with pytest.raises(JobError):
-        caption_missing(revision)
-    kept = {entry.record.row for entry in entries(revision) if entry.outputs}
+        caption_missing(snapshot)
+    kept = {entry.record.row for entry in entries(snapshot) if entry.outputs}
     assert kept
-    assert tally(revision).missing == 8
+    assert tally(snapshot).missing == 8
 
     delete_caches()
     endpoint.script = None
     endpoint.reset()
-    caption_missing(revision)
+    caption_missing(snapshot)
     assert asked(endpoint) == sorted(set(range(8)) - kept)
-    assert tally(revision).captioned == 8
+    assert tally(snapshot).captioned == 8
 
 
 def test_an_unknown_column_is_refused_before_anything_is_saved(endpoint):
@@ -95,9 +95,9 @@ def test_an_unknown_column_is_refused_before_anything_is_saved(endpoint):
 
 def test_widening_a_filter_captions_only_the_newly_chosen(endpoint):
     source = write_parquet(Path("a.parquet"), range(30))
-    revision = captioned(source, endpoint, where="number % 10 = 0", chunk_size=7)
+    snapshot = captioned(source, endpoint, where="number % 10 = 0", chunk_size=7)
     assert asked(endpoint) == [0, 10, 20]
-    assert (tally(revision).skipped, tally(revision).missing) == (27, 0)
+    assert (tally(snapshot).skipped, tally(snapshot).missing) == (27, 0)
 
     assert tally(added(source, endpoint, where="number % 5 = 0")).missing == 3
     captioned(source, endpoint)

@@ -33,9 +33,9 @@ from tests.support.pictures import painted, write_folder, write_parquet
 
 @pytest.fixture
 def first(endpoint):
-    revision = captioned(write_folder(Path("photos"), range(3)), endpoint, "first")
+    snapshot = captioned(write_folder(Path("photos"), range(3)), endpoint, "first")
     endpoint.reset()
-    return revision
+    return snapshot
 
 
 def unnamed(endpoint, name, source="photos"):
@@ -169,7 +169,7 @@ def test_a_damaged_dataset_stops_no_other(first, endpoint):
 
 def test_a_host_keeps_no_results_and_a_new_one_reads_none_to_count_or_to_start(endpoint):
     write_parquet(Path("data/a.parquet"), range(30))
-    revision = captioned("data", endpoint, chunk_size=10)
+    snapshot = captioned("data", endpoint, chunk_size=10)
     [journal] = Path(".cache").rglob("*.sqlite")
     with closing(sqlite3.connect(journal)) as database:
         assert database.execute("SELECT count(*) FROM replies").fetchone() == (0,)
@@ -177,9 +177,9 @@ def test_a_host_keeps_no_results_and_a_new_one_reads_none_to_count_or_to_start(e
     delete_caches()
     write_parquet(Path("data/b.parquet"), [30])
     with mock.patch.object(Results, "load", autospec=True, side_effect=Results.load) as load:
-        assert tally(revision).captioned == 30
+        assert tally(snapshot).captioned == 30
         assert tally(captioned("data", endpoint)).captioned == 31
-    assert not [call for call in load.call_args_list if revision.shards[0].id in call[0][1].path]
+    assert not [call for call in load.call_args_list if snapshot.shards[0].id in call[0][1].path]
 
     delete_caches()
     shutil.rmtree("captions/set/index")

@@ -37,10 +37,10 @@ def test_ray_59194_a_column_that_makes_one_prompt_too_long_fails_that_row(endpoi
 @pytest.mark.parametrize("left", [1, 9])
 def test_a_chunk_that_is_nearly_done_is_finished(endpoint, left):
     source = write_parquet(Path("t.parquet"), range(100))
-    revision = captioned(source, endpoint, chunk_size=100, options={"limit": 100 - left})
-    assert (tally(revision).missing, len(asked(endpoint))) == (left, 100 - left)
-    caption_missing(revision)
-    assert (captioned_numbers(revision), endpoint.count) == (list(range(100)), left)
+    snapshot = captioned(source, endpoint, chunk_size=100, options={"limit": 100 - left})
+    assert (tally(snapshot).missing, len(asked(endpoint))) == (left, 100 - left)
+    caption_missing(snapshot)
+    assert (captioned_numbers(snapshot), endpoint.count) == (list(range(100)), left)
 
 
 def test_a_url_column_of_any_name_is_found(endpoint):
@@ -48,5 +48,5 @@ def test_a_url_column_of_any_name_is_found(endpoint):
         pq.write_table(
             pa.table({"number": [4, 5], "adresse": [*map(host.url, (4, 5))]}), "t.parquet"
         )
-        revision = captioned("t.parquet", endpoint, download={"allow_private_hosts": True})
-    assert captioned_numbers(revision) == [4, 5]
+        snapshot = captioned("t.parquet", endpoint, download={"allow_private_hosts": True})
+    assert captioned_numbers(snapshot) == [4, 5]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from caption_assets.store.datasets import Store
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from tests.release import interface
 from tests.release.make_store import OLD_PROMPT, STORES, lay_out_sources
 from tests.support.cli import cli, exported, status
@@ -45,7 +45,7 @@ def as_then(now, then):
 
 def resume(endpoint, name, *words):
     cli("add", *words, "--name", name, "--endpoint", endpoint.url)
-    caption_missing(Revision(Store().dataset(name)))
+    caption_missing(Snapshot(Store().dataset(name)))
 
 
 def test_an_old_store_opens_whole_and_exports_the_same(expected):

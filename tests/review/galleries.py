@@ -77,13 +77,13 @@ def aside(work, *arguments, **settings):
 
 
 @contextmanager
-def gallery(revision, port=None):
+def gallery(snapshot, port=None):
     started = queue.SimpleQueue()
 
     async def main():
         task, loop = asyncio.current_task(), asyncio.get_running_loop()
         with suppress(asyncio.CancelledError):
-            await serve(revision, port, lambda address: started.put((address, task, loop)), print)
+            await serve(snapshot, port, lambda address: started.put((address, task, loop)), print)
 
     thread = threading.Thread(target=asyncio.run, args=[main()], daemon=True)
     thread.start()

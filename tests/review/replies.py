@@ -4,7 +4,7 @@ import asyncio
 import threading
 from contextlib import contextmanager
 
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import entries
 
 REFUSAL = "I'm sorry, but I can't help with that request."
@@ -14,9 +14,9 @@ def refusing(*numbers):
     return lambda request: REFUSAL if request.numbers[0] in numbers else None
 
 
-def captions(revision):
+def captions(snapshot):
     """By key, in the latest revision."""
-    return {entry.record.key: entry.captions for entry in entries(Revision(revision.dataset))}
+    return {entry.record.key: entry.captions for entry in entries(Snapshot(snapshot.dataset))}
 
 
 @contextmanager

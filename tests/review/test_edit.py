@@ -24,23 +24,23 @@ def test_an_edit_follows_its_picture_until_it_is_withdrawn(photos, endpoint):
     captioned(photos, endpoint)
     cli("edit", "set", "00001.jpg", " A heron. ")
     (photos / "00001.jpg").rename(photos / "heron.jpg")
-    revision = captioned(photos, endpoint, prompts=["Another prompt."])
+    snapshot = captioned(photos, endpoint, prompts=["Another prompt."])
     rows = {row["key"]: (row["captions"], row["edited"]) for row in exported("set")}
     assert rows["heron.jpg"] == (["A heron."], True)
     assert rows["00002.jpg"] == (["A picture of number 2."], False)
 
     cli("edit", "set", "heron.jpg", "--withdraw")
-    assert captions(revision)["heron.jpg"] == ["A picture of number 1."]
+    assert captions(snapshot)["heron.jpg"] == ["A picture of number 1."]
 
 
 def test_a_row_is_found_by_job_id_path_or_either_spelling_of_an_accent(photos, endpoint):
     apart = unicodedata.normalize("NFD", "café [1].jpg")
     (photos / apart).write_bytes(painted(9))
-    revision = captioned(photos, endpoint)
+    snapshot = captioned(photos, endpoint)
     cli("edit", "set", exported("set")[0]["job_id"], "By id.")
     cli("edit", "set", "./photos/00002.jpg", "By path.")
     cli("edit", "set", "café [1].jpg", "By accent.")
-    found = captions(revision)
+    found = captions(snapshot)
     assert [found[key] for key in ("00000.jpg", "00002.jpg", apart)] == [
         ["By id."],
         ["By path."],
@@ -74,23 +74,23 @@ def test_a_row_of_two_pictures_takes_an_edit(tmp_path, endpoint):
     pq.write_table(pairs, tmp_path / "pairs.parquet")
     endpoint.script = lambda request: "" if request.numbers == [1, 3] else None
     columns = {"source": {"image_columns": ["a", "b"]}, "engine": {"endpoints": [endpoint.url]}}
-    revision = sync(
+    snapshot = sync(
         *configure(Store(), Request("pairs.parquet", "set", flags=columns), print), print
     )
-    caption_missing(revision)
-    cli("edit", "set", list(captions(revision))[1], "Before and after.")
+    caption_missing(snapshot)
+    cli("edit", "set", list(captions(snapshot))[1], "Before and after.")
     expected = [["A picture of number 1 and 2."], ["Before and after."]]
-    assert list(captions(revision).values()) == expected
+    assert list(captions(snapshot).values()) == expected
 
 
 def test_sidecars_that_a_person_changed_become_edits(photos, endpoint):
     endpoint.script = refusing(3)
-    revision = captioned(photos, endpoint)
+    snapshot = captioned(photos, endpoint)
     cli("export", "set", "--format", "txt", "--to", "out")
     Path("out/00001.txt").write_bytes("\ufeffA heron by the café.\r\n".encode())
     Path("out/00003.txt").write_text("What the model would not say.", encoding="utf-8")
     assert "2 edits" in cli("edit", "set", "--from-sidecars", "out").out
-    assert list(captions(revision).values()) == [
+    assert list(captions(snapshot).values()) == [
         ["A picture of number 0."],
         ["A heron by the café."],
         ["A picture of number 2."],
@@ -103,7 +103,7 @@ def test_mistakes_are_explained_and_change_nothing(photos, endpoint):
     (photos / "broken.jpg").write_bytes(painted(7)[:300])
     added(photos, endpoint)
     assert "Caption it first" in cli("edit", "set", "00001.jpg", "A.", code=2).text
-    revision = captioned(photos, endpoint)
+    snapshot = captioned(photos, endpoint)
     for words, said in [
         (["00001.jpeg", "A."], "Did you mean '00001.jpg'"),
         (["*.jpg", "A."], "No row"),
@@ -117,7 +117,7 @@ def test_mistakes_are_explained_and_change_nothing(photos, endpoint):
         (["--from-sidecars", "nowhere"], "not a folder"),
     ]:
         assert said in cli("edit", "set", *words, code=2).text
-    assert not revision.dataset.storage.files("edits")
+    assert not snapshot.dataset.storage.files("edits")
 
 
 def test_a_key_that_two_pictures_share_needs_a_job_id(tmp_path, endpoint):

@@ -17,7 +17,7 @@ from tests.support.pictures import painted, write_folder, write_parquet
 
 
 @pytest.fixture
-def revision(endpoint):
+def snapshot(endpoint):
     return captioned(write_folder(Path("photos"), [1, 2, 3]), endpoint)
 
 
@@ -29,14 +29,14 @@ def names(folder, pattern="*.txt"):
     return sorted(path.name for path in Path(folder).glob(pattern))
 
 
-def test_every_format_leaves_it_out_and_counts_it(revision):
-    before = content_version(revision)
+def test_every_format_leaves_it_out_and_counts_it(snapshot):
+    before = content_version(snapshot)
     cli("leave-out", "set", "00002.jpg")
-    assert content_version(revision) != before
+    assert content_version(snapshot) != before
     formats = [name for name in get_args(Standalone) if name != "lance"]
     for name in (*formats, "txt", "kohya", "diffusion_pipe"):
         settings = ExportSettings(to=f"out/{name}", format=name)
-        outcome = export(revision, settings, print)
+        outcome = export(snapshot, settings, print)
         assert (outcome.rows, outcome.left_out) == (2, {"left_out": 1}), name
         assert any("as you chose" in line and "00002.jpg" in line for line in outcome.warnings)
     written = b"".join(path.read_bytes() for path in Path("out").rglob("*") if path.is_file())
@@ -44,10 +44,10 @@ def test_every_format_leaves_it_out_and_counts_it(revision):
     assert b"number 2" not in written
     assert cli("leave-out", "set").out.split() == ["00002.jpg"]
     cli("undo", "set")
-    assert (len(keys()), content_version(revision)) == (3, before)
+    assert (len(keys()), content_version(snapshot)) == (3, before)
 
 
-def test_our_files_for_it_go_and_a_persons_stay(revision):
+def test_our_files_for_it_go_and_a_persons_stay(snapshot):
     Path("photos/00003.txt").write_text("My own words.", encoding="utf-8")
     cli("edit", "set", "--from-sidecars", "photos")
     targets = [("photos",), ("copies", "--pictures")]
@@ -64,7 +64,7 @@ def test_our_files_for_it_go_and_a_persons_stay(revision):
     assert len(names("photos")) == 3
 
 
-def test_the_mark_follows_the_picture_and_not_its_name(revision, endpoint):
+def test_the_mark_follows_the_picture_and_not_its_name(snapshot, endpoint):
     cli("leave-out", "set", "00002.jpg")
     Path("photos/00002.jpg").rename("photos/renamed.jpg")
     Path("photos/copy.jpg").write_bytes(painted(2))

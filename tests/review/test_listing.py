@@ -20,11 +20,11 @@ def test_searches_and_sorts_match_the_table(batch_rows, endpoint, monkeypatch):
     photos = write(
         {f"{n:02}.jpg": shrunk(sharp(n), 0.3) if n in tiny else sharp(n) for n in range(16)}
     )
-    revision = captioned(photos, endpoint, skip=["tiny"], chunk_size=2)
+    snapshot = captioned(photos, endpoint, skip=["tiny"], chunk_size=2)
     cli("edit", "set", f"{max(set(range(16)) - set(tiny)):02}.jpg", "A heron of my own.")
     monkeypatch.setattr(listing, "_BATCH_ROWS", batch_rows)
     results = ca.load("set")
-    with gallery(revision) as client:
+    with gallery(snapshot) as client:
         for asked, clause in [
             ({"q": "heron"}, "WHERE caption LIKE '%heron%' ORDER BY key"),
             ({"show": "skipped"}, "WHERE status = 'skipped' ORDER BY key"),

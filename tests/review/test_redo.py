@@ -15,13 +15,13 @@ def asked(endpoint):
 
 def test_a_redone_caption_survives_resharding_and_a_deleted_cache(tmp_path, endpoint):
     write_parquet(tmp_path / "data/all.parquet", range(10))
-    revision = captioned(tmp_path / "data", endpoint)
+    snapshot = captioned(tmp_path / "data", endpoint)
     for before, after in (("NUMBER 3.", "A second look."), ("second look", "A third look.")):
         endpoint.reset()
         endpoint.script = lambda _, text=after: text
         cli("redo", "set", "--match", before, "--no-run")
-        assert tally(revision).retryable == {"redo": 1}
-        caption_missing(revision)
+        assert tally(snapshot).retryable == {"redo": 1}
+        caption_missing(snapshot)
         assert asked(endpoint) == [3]
         shutil.rmtree(tmp_path / ".cache")
 
@@ -46,17 +46,17 @@ def test_a_redone_caption_survives_resharding_and_a_deleted_cache(tmp_path, endp
 def test_rows_are_chosen_by_every_condition(tmp_path, endpoint, words, numbers):
     cut = completion("A picture of a heron in a pond. It is standing on", "length")
     endpoint.script = lambda request: cut if request.numbers == [4] else refusing(1)(request)
-    revision = captioned(write_folder(tmp_path / "photos", range(6)), endpoint, chunk_size=4)
+    snapshot = captioned(write_folder(tmp_path / "photos", range(6)), endpoint, chunk_size=4)
     endpoint.script = None
     endpoint.reset()
     cli("redo", "set", *words, "--no-run")
-    caption_missing(revision)
+    caption_missing(snapshot)
     assert asked(endpoint) == numbers
 
 
 def test_redo_runs_only_as_far_as_its_rows_and_says_what_will_not_change(tmp_path, endpoint):
     photos = write_folder(tmp_path / "photos", range(8))
-    revision = captioned(photos, endpoint, sampling={"temperature": 0}, options={"limit": 4})
+    snapshot = captioned(photos, endpoint, sampling={"temperature": 0}, options={"limit": 4})
     cli("edit", "set", "00002.jpg", "A heron.")
     endpoint.reset()
     endpoint.script = lambda _: "A second look."
@@ -64,13 +64,13 @@ def test_redo_runs_only_as_far_as_its_rows_and_says_what_will_not_change(tmp_pat
     assert "edit will still win in 1 row" in said
     assert "expect the same text" in said
     assert asked(endpoint) == [1, 2]
-    assert list(captions(revision).values())[1:3] == [["A second look."], ["A heron."]]
+    assert list(captions(snapshot).values())[1:3] == [["A second look."], ["A heron."]]
 
 
 def test_no_selector_or_no_match_is_an_error(tmp_path, endpoint):
     endpoint.script = refusing(1)
-    revision = captioned(write_folder(tmp_path / "photos", range(3)), endpoint)
+    snapshot = captioned(write_folder(tmp_path / "photos", range(3)), endpoint)
     assert "Choose rows" in cli("redo", "set", code=2).text
     assert "Its reasons: refusal" in cli("redo", "set", "--reason", "refused", code=2).text
-    assert tally(revision).missing == 0
+    assert tally(snapshot).missing == 0
     assert "same text" not in cli("redo", "set", "--key", "*", "--no-run").text

@@ -26,7 +26,7 @@ def captions():
     results = ca.load("photos")
     texts = [row["captions"][0] for row in exported("photos")]
     assert results.to_arrow()["caption"].to_pylist() == texts
-    assert [described(entry)["shown"][0]["text"] for entry in entries(results.revision)] == texts
+    assert [described(entry)["shown"][0]["text"] for entry in entries(results.snapshot)] == texts
     return texts
 
 
@@ -67,8 +67,8 @@ def test_an_edit_stays_as_written_and_hides_nothing_newer(photos):
 
 def test_dagster_sees_a_new_version_of_the_captions(photos):
     def versions():
-        revision = ca.load("photos").revision
-        return {content_version(revision), captions_version(revision, account(revision))}
+        snapshot = ca.load("photos").snapshot
+        return {content_version(snapshot), captions_version(snapshot, account(snapshot))}
 
     before = versions()
     cli("replace", "photos", "picture", "photo")

@@ -56,13 +56,13 @@ def test_one_picture_behind_many_urls_is_reported_and_can_be_failed_by_its_hash(
     with PictureHost(picture=lambda number: painted(999 if number >= 10 else number)) as host:
         urls = [*map(host.url, range(40)), *[host.url(1)] * 8, *map(host.html_url, range(6))]
         Path("urls.txt").write_text("\n".join(urls), encoding="utf-8")
-        revision = captioned("urls.txt", endpoint, download={"allow_private_hosts": True})
+        snapshot = captioned("urls.txt", endpoint, download={"allow_private_hosts": True})
         page = reported()
         assert "30 rows A picture of number 999." in section(page, "placeholders")
         setting = html.unescape(re.search("<pre>(.*)</pre>", page, re.DOTALL)[1])
         assert re.findall("[0-9a-f]{64}", setting) == [unavailable]
 
-        with open(revision.dataset.settings_path, "a", encoding="utf-8") as settings:
+        with open(snapshot.dataset.settings_path, "a", encoding="utf-8") as settings:
             settings.write(setting)
         endpoint.reset()
         after = tally(captioned("urls.txt", endpoint))

@@ -26,8 +26,8 @@ def photos(tmp_path):
 def test_a_url_that_serves_another_picture_gets_a_new_thumbnail_and_no_stale_save(endpoint):
     with PictureHost() as host:
         Path("urls.txt").write_text(f"{host.url(1)}\n", encoding="utf-8")
-        revision = captioned("urls.txt", endpoint, download=OWN_HOSTS)
-        with gallery(revision) as client:
+        snapshot = captioned("urls.txt", endpoint, download=OWN_HOSTS)
+        with gallery(snapshot) as client:
             [old] = client.rows()
             assert number_in(client.send(f"small/{old['id']}/0")[2]) == 1
             host.picture = lambda _: painted(7)
@@ -38,41 +38,41 @@ def test_a_url_that_serves_another_picture_gets_a_new_thumbnail_and_no_stale_sav
             assert number_in(client.send(f"small/{new['id']}/0")[2]) == 7
             status, reply = client.edit(old, "The first picture.")
     assert (status, reply["error"]) == (409, catalogue.PICTURE_CHANGED)
-    assert not load_edits(revision.dataset.storage)
+    assert not load_edits(snapshot.dataset.storage)
 
 
 def test_a_page_saves_on_its_own_snapshot_after_the_server_has_dropped_it(
     photos, endpoint, monkeypatch
 ):
     monkeypatch.setattr(catalogue, "_SNAPSHOTS_KEPT", 1)
-    revision = captioned(photos, endpoint)
-    with gallery(revision) as client:
-        snapshot, first = client.get("overview")["snapshot"], client.rows()[0]
+    snapshot = captioned(photos, endpoint)
+    with gallery(snapshot) as client:
+        snapshot_id, first = client.get("overview")["snapshot"], client.rows()[0]
         (photos / "00000.jpg").rename(photos / "renamed.jpg")
         captioned(photos, endpoint)
         assert client.keys(q="renamed") == ["renamed.jpg"]
-        assert client.edit(first, "A heron.", snapshot=snapshot)[0] == 200
+        assert client.edit(first, "A heron.", snapshot=snapshot_id)[0] == 200
         assert client.send("rows?snapshot=99-0")[0] == 409
-    assert captions(revision)["renamed.jpg"] == ["A heron."]
+    assert captions(snapshot)["renamed.jpg"] == ["A heron."]
 
 
 def test_a_failed_row_can_be_captioned_again_after_a_withdrawal(photos, endpoint):
     endpoint.script = refusing(1)
-    revision = captioned(photos, endpoint)
-    with gallery(revision) as client:
+    snapshot = captioned(photos, endpoint)
+    with gallery(snapshot) as client:
         [row] = client.rows(show="failed")
         for text in ("A heron.", None, "An egret."):
             status, row = client.edit(row, text)
             assert status == 200
         assert (row["status"], row["flags"]) == ("captioned", ["by_hand"])
-    assert (tally(revision).captioned, tally(revision).missing) == (3, 0)
+    assert (tally(snapshot).captioned, tally(snapshot).missing) == (3, 0)
     assert exported("set")[1]["captions"] == ["An egret."]
 
 
 def test_an_edit_of_one_caption_reaches_exports_the_api_and_other_datasets(photos, endpoint):
     prompts = ["One.", "Two.", "Three."]
-    revision = captioned(photos, endpoint, prompts=prompts)
-    with gallery(revision) as client:
+    snapshot = captioned(photos, endpoint, prompts=prompts)
+    with gallery(snapshot) as client:
         _, row = client.edit(client.rows()[0], "Third.", position=2)
         _, row = client.edit(row, " Second. ", position=1)
         assert client.edit(row, "Fourth.", position=3)[0] == 409
@@ -88,19 +88,19 @@ def test_an_edit_of_one_caption_reaches_exports_the_api_and_other_datasets(photo
 
 
 def test_an_edit_of_one_caption_outlasts_a_resave_a_sidecar_and_fewer_prompts(photos, endpoint):
-    revision = captioned(photos, endpoint, prompts=["One.", "Two."])
-    with gallery(revision) as client:
+    snapshot = captioned(photos, endpoint, prompts=["One.", "Two."])
+    with gallery(snapshot) as client:
         client.edit(client.rows()[0], "Second.", position=1)
     (photos / "00000.jpg").write_bytes(painted(0) + b"\0")
     captioned(photos, endpoint)
-    assert captions(revision)["00000.jpg"] == [MODELS, "Second."]
+    assert captions(snapshot)["00000.jpg"] == [MODELS, "Second."]
     captioned(photos, endpoint, prompts=["Only."])
-    assert captions(revision)["00000.jpg"] == [MODELS, "Second."]
+    assert captions(snapshot)["00000.jpg"] == [MODELS, "Second."]
     (photos / "00000.txt").write_text("First.", encoding="utf-8")
     cli("edit", "set", "--from-sidecars", photos)
-    assert captions(revision)["00000.jpg"] == ["First.", "Second."]
+    assert captions(snapshot)["00000.jpg"] == ["First.", "Second."]
     cli("edit", "set", "00000.jpg", "The whole.")
-    assert captions(revision)["00000.jpg"] == ["The whole."]
+    assert captions(snapshot)["00000.jpg"] == ["The whole."]
 
 
 def test_search_finds_a_url(endpoint):
@@ -113,8 +113,8 @@ def test_search_finds_a_url(endpoint):
 
 
 def test_sidecars_follow_edits_of_single_captions(photos, endpoint):
-    revision = captioned(photos, endpoint, prompts=["One.", "Two."])
-    with gallery(revision) as client:
+    snapshot = captioned(photos, endpoint, prompts=["One.", "Two."])
+    with gallery(snapshot) as client:
         row = client.rows()[0]
         for position, text, first in [
             (1, "Second.", MODELS),
@@ -126,4 +126,4 @@ def test_sidecars_follow_edits_of_single_captions(photos, endpoint):
             cli("export", "set", "--format", "txt", "--to", photos)
             assert (photos / "00000.txt").read_text(encoding="utf-8").strip() == first
             cli("edit", "set", "--from-sidecars", photos)
-            assert captions(revision)["00000.jpg"] == [first, "Second."]
+            assert captions(snapshot)["00000.jpg"] == [first, "Second."]

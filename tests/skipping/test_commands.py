@@ -114,9 +114,9 @@ def test_a_backfill_of_the_lesser_copies_first_pays_for_none(instance, endpoint)
     Path("shards").mkdir()
     pq.write_table(pa.table({"image": [shrunk(sharp(1)), sharp(2)]}), "shards/a.parquet")
     pq.write_table(pa.table({"image": [sharp(1), shrunk(sharp(2))]}), "shards/b.parquet")
-    publish(revision := added("shards", endpoint, skip="duplicate"))
+    publish(snapshot := added("shards", endpoint, skip="duplicate"))
 
-    for chunk in revision.chunks():
+    for chunk in snapshot.chunks():
         assert materialize(
             instance, f"set/{chunk.place.asset}", partition_key=chunk.partition
         ).success

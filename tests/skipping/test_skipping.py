@@ -51,7 +51,7 @@ def test_skipped_rows_cost_no_call_and_say_why(endpoint):
     status = results.status()
     assert (status["captioned"], status["skipped"], status["missing"]) == (2, 3, 0)
     assert status["skipped_for"] == {"blurry": 1, "duplicate": 1, "tiny": 1}
-    table = ResultsTable(results.revision).stream().read_all().to_pylist()
+    table = ResultsTable(results.snapshot).stream().read_all().to_pylist()
     assert [row["duplicate_of"] for row in table] == ["b-best.jpg", *[None] * 4]
     assert [row["width"] for row in table] == [120, 160, 160, 160, 48]
     assert table[3]["sharpness"] < 0.3 < table[2]["sharpness"]
@@ -74,7 +74,7 @@ def test_measures_are_columns_before_anything_is_dropped_or_captioned(endpoint, 
 
 
 def test_other_thresholds_cost_only_the_rows_that_they_let_through(endpoint, decoded):
-    recipe = run(mixed_folder(), endpoint, skip=ALL).revision.manifest.recipe_id
+    recipe = run(mixed_folder(), endpoint, skip=ALL).snapshot.manifest.recipe_id
     calls(endpoint)
 
     run("photos", endpoint, skip_thresholds={"tiny": 16})
@@ -88,7 +88,7 @@ def test_other_thresholds_cost_only_the_rows_that_they_let_through(endpoint, dec
     cli("redo", "set", "--key", "a-copy.jpg", code=None)
     results = run("photos", endpoint, skip=[])
     assert (results.to_arrow()["caption"], calls(endpoint)) == (captions, 0)
-    assert (results.revision.manifest.recipe_id, len(decoded)) == (recipe, 5)
+    assert (results.snapshot.manifest.recipe_id, len(decoded)) == (recipe, 5)
 
 
 def test_the_kept_copy_follows_the_folder_and_nothing_is_measured_twice(endpoint, decoded):
@@ -96,9 +96,9 @@ def test_the_kept_copy_follows_the_folder_and_nothing_is_measured_twice(endpoint
     calls(endpoint)
 
     Path("photos/b-best.jpg").rename("photos/z.jpg")
-    number = run("photos", endpoint).revision.manifest.number
+    number = run("photos", endpoint).snapshot.manifest.number
     assert (outcomes()["a-copy.jpg"], calls(endpoint), len(decoded)) == ("duplicate z.jpg", 0, 5)
-    assert run("photos", endpoint).revision.manifest.number == number
+    assert run("photos", endpoint).snapshot.manifest.number == number
 
     Path("photos/z.jpg").unlink()
     run("photos", endpoint)

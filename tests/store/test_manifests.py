@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from caption_assets.errors import StoreError, UsageError
 from caption_assets.store.datasets import Store
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from tests.support.cli import cli
 from tests.support.datasets import added, captioned, captioned_numbers
 from tests.support.pictures import write_folder
@@ -51,7 +51,7 @@ def test_a_newer_format_is_refused_untouched(dataset):
 def test_a_damaged_manifest_is_named(dataset):
     Path("captions/set/manifests/000001.json").write_text("{")
     with pytest.raises(StoreError, match=r"000001\.json is damaged"):
-        Revision(dataset)
+        Snapshot(dataset)
 
 
 def test_a_lost_file_list_is_mended_by_a_rescan_at_no_cost(endpoint):

@@ -9,7 +9,7 @@ from caption_assets import api
 from caption_assets.pipeline.options import Options
 from caption_assets.settings.layers import overlay
 from caption_assets.store.accounting import account
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import entries
 from caption_assets.store.tally import add_up
 
@@ -17,33 +17,33 @@ from caption_assets.store.tally import add_up
 def added(source, endpoint, name="set", store=None, **settings):
     """Add or update a dataset. `settings` are shaped like dataset.yaml."""
     flags = overlay({"model": endpoint.model, "engine": {"endpoints": [endpoint.url]}}, settings)
-    return api.add(source, name=name, store=store, progress=False, **flags).revision
+    return api.add(source, name=name, store=store, progress=False, **flags).snapshot
 
 
 def captioned(source, endpoint, name="set", store=None, *, options=None, **settings):
-    revision = added(source, endpoint, name, store, **settings)
-    caption_missing(revision, **(options or {}))
-    return Revision(revision.dataset)
+    snapshot = added(source, endpoint, name, store, **settings)
+    caption_missing(snapshot, **(options or {}))
+    return Snapshot(snapshot.dataset)
 
 
-def caption_missing(revision, **options):
+def caption_missing(snapshot, **options):
     """Run the pipeline to its end, and return its events."""
-    return list(api.caption_missing(revision, Options("test", **options)))
+    return list(api.caption_missing(snapshot, Options("test", **options)))
 
 
-def tally(revision):
-    return add_up(account(revision).values())
+def tally(snapshot):
+    return add_up(account(snapshot).values())
 
 
-def captions_by_key(revision):
-    return {entry.record.key: entry.captions for entry in entries(revision) if entry.captions}
+def captions_by_key(snapshot):
+    return {entry.record.key: entry.captions for entry in entries(snapshot) if entry.captions}
 
 
-def captioned_numbers(revision):
+def captioned_numbers(snapshot):
     """The painted number of each captioned row, in source order, once each caption is seen to
     name its own row's number."""
     numbers = []
-    for entry in entries(revision):
+    for entry in entries(snapshot):
         if entry.captions:
             number = entry.metadata.get("number")
             if number is None:

@@ -22,7 +22,7 @@ def test_a_whole_file_is_sent_as_it_is_by_ranges(endpoint, pack):
     data = write_clip("in/a.mp4").read_bytes()
     archive = pack and pack(f"a.{pack.__name__[-3:]}", {"a.mp4": data})
     run(archive or "in", endpoint)
-    with gallery(ca.load("clips").revision) as client:
+    with gallery(ca.load("clips").snapshot) as client:
         (row,) = client.rows()
         path, size = f"clip/{row['id']}", len(data)
         status, headers, body = client.send(path)
@@ -39,7 +39,7 @@ def test_a_span_is_cut_and_a_changed_file_is_not_played(endpoint):
     write_clip("in/b.mp4", 7)
     Path("in/metadata.csv").write_text("file_name,start,end\na.mp4,2,4\n")
     run("in", endpoint)
-    with gallery(ca.load("clips").revision) as client:
+    with gallery(ca.load("clips").snapshot) as client:
         span, whole = client.rows()
         assert number_in(client.send(f"small/{span['id']}/0")[2]) == 4
         _, headers, body = client.send(f"clip/{span['id']}")
@@ -61,7 +61,7 @@ def test_a_conversion_stops_when_its_player_has_gone(endpoint, monkeypatch):
         stop.wait(120)
 
     monkeypatch.setattr(LocalClip, "cut", slow_cut)
-    with gallery(ca.load("clips").revision) as client:
+    with gallery(ca.load("clips").snapshot) as client:
         url = urlsplit(f"{client.address}converted/{client.rows()[0]['id']}")
         with closing(HTTPConnection(url.netloc)) as player:
             player.request("GET", url.path)

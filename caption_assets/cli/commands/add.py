@@ -45,13 +45,13 @@ def add(
         dataset, values = found
         if (line := values.get("watch", {}).get("cron")) and not is_cron(line):
             raise UsageError(f"'{line}' is not a cron line. For 03:00 each day, give '0 3 * * *'.")
-        revision = sync(dataset, values, notify, rescan=rescan)
+        snapshot = sync(dataset, values, notify, rescan=rescan)
     home_was_set = "DAGSTER_HOME" in os.environ
-    publish(revision)
-    tallies = account(revision)
-    summarise(revision, add_up(tallies.values()), flags.store)
-    say(f"  {counted(len(revision.shards), 'shard')}, {counted(len(tallies), 'partition')}")
-    say(f"  settings: {revision.dataset.settings_path}")
+    publish(snapshot)
+    tallies = account(snapshot)
+    summarise(snapshot, add_up(tallies.values()), flags.store)
+    say(f"  {counted(len(snapshot.shards), 'shard')}, {counted(len(tallies), 'partition')}")
+    say(f"  settings: {snapshot.dataset.settings_path}")
     if not home_was_set:
         say(f"  for Dagster's own commands, set DAGSTER_HOME={home_folder()}")
     following = ("ui",) if watch or cron else ("run", word_for(dataset))

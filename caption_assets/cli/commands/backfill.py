@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from caption_assets.cli.app import command
-from caption_assets.cli.flags import NameArgument, StoreFlag, open_revision
+from caption_assets.cli.flags import NameArgument, StoreFlag, open_snapshot
 from caption_assets.cli.output import counted, notify, say
 
 
@@ -27,20 +27,20 @@ def backfill(
     from caption_assets.store.accounting import account
     from caption_assets.store.tally import add_up
 
-    revision = open_revision(name, store)
-    if unread := revision.uncounted():
+    snapshot = open_snapshot(name, store)
+    if unread := snapshot.uncounted():
         notify(f"Reading {counted(len(unread), 'archive')} through: partitions need row counts.")
-        for _ in counted_chunks(revision, unread):
+        for _ in counted_chunks(snapshot, unread):
             pass
-    tallies = account(revision)
+    tallies = account(snapshot)
     incomplete = [chunk for chunk, tally in tallies.items() if tally.missing]
     if not incomplete:
-        say(f"{revision.name} has no missing rows, so there is nothing to backfill.")
+        say(f"{snapshot.name} has no missing rows, so there is nothing to backfill.")
         return
 
     notify("Looking for Dagster's UI and daemon.")
-    webserver = backfills.ready_webserver(revision.dataset.store, ui)
-    backfill_id = backfills.submit(webserver, revision, tallies)
+    webserver = backfills.ready_webserver(snapshot.dataset.store, ui)
+    backfill_id = backfills.submit(webserver, snapshot, tallies)
     say(
         f"Backfilling {counted(len(incomplete), 'partition')}: {webserver.url}/runs/b/{backfill_id}"
     )
@@ -51,12 +51,12 @@ def backfill(
     with ProgressDisplay() as display:
 
         def show() -> None:
-            left = add_up(account(revision, incomplete).values()).missing
+            left = add_up(account(snapshot, incomplete).values()).missing
             display.show(Progress(expected=expected, captioned=expected - left))
 
         outcome = backfills.wait(webserver, backfill_id, show)
-    tally = add_up(account(revision).values())
-    summarise(revision, tally)
+    tally = add_up(account(snapshot).values())
+    summarise(snapshot, tally)
     if tally.missing:
         notify(f"The backfill ended with: {outcome}")
     raise Exit(int(bool(tally.missing) or all_failed(tally)))

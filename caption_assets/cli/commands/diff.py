@@ -31,7 +31,7 @@ def diff(
     from caption_assets.maintenance.diff import compare
     from caption_assets.settings.reading import validate
     from caption_assets.store.datasets import Store
-    from caption_assets.store.revision import Revision
+    from caption_assets.store.snapshot import Snapshot
     from caption_assets.store.tally import listed
 
     store = Store(flags.store)
@@ -41,8 +41,8 @@ def diff(
     numbers = dataset.manifest_numbers()
     if since is not None and since not in numbers:
         raise UsageError(f"There is no manifest {since}: they run {numbers[0]} to {numbers[-1]}.")
-    before = Revision(dataset, dataset.manifest(since or numbers[-1]))
-    after = Revision(dataset, draft(dataset, values, dataset.manifest(numbers[-1]), notify))
+    before = Snapshot(dataset, dataset.manifest(since or numbers[-1]))
+    after = Snapshot(dataset, draft(dataset, values, dataset.manifest(numbers[-1]), notify))
     # Otherwise the endpoints and the price would be dataset.yaml's, whatever the flags say.
     after.settings = validate(after.manifest.settings, dataset.settings_path)
     difference = compare(before, after)

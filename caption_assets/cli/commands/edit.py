@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from caption_assets.cli.app import command
-from caption_assets.cli.flags import NameArgument, StoreFlag, open_revision
+from caption_assets.cli.flags import NameArgument, StoreFlag, open_snapshot
 from caption_assets.cli.output import command_line, counted, notify, one_line, say
 from caption_assets.cli.row_flags import (
     FilterFlag,
@@ -19,7 +19,7 @@ from caption_assets.cli.row_flags import (
 from caption_assets.errors import UsageError
 
 if TYPE_CHECKING:
-    from caption_assets.store.revision import Revision
+    from caption_assets.store.snapshot import Snapshot
 
 
 @command("edit", "Look and correct", 'photos cat.jpg "A tabby cat asleep on a radiator."')
@@ -53,44 +53,44 @@ def edit(
     if rows := RowFlags(key, match, flag, filters):
         if not withdraw or row or from_sidecars or lost or other:
             raise UsageError("Flags that choose rows go with --withdraw alone.")
-        _withdraw_many(open_revision(name, store), rows)
+        _withdraw_many(open_snapshot(name, store), rows)
     elif other is not None:
         if from_sidecars or row or withdraw or lost:
             raise UsageError("Give --from alone: it takes every edit that the pictures have there.")
-        _take_from(open_revision(name, store), other)
+        _take_from(open_snapshot(name, store), other)
     elif lost and not (from_sidecars or row or withdraw):
-        _list_lost(open_revision(name, store), store)
+        _list_lost(open_snapshot(name, store), store)
     elif from_sidecars and row is None and not (withdraw or lost):
-        _take_in(open_revision(name, store), from_sidecars, extension)
+        _take_in(open_snapshot(name, store), from_sidecars, extension)
     elif not (from_sidecars or lost) and row is not None and withdraw == (text is None):
-        _edit_one(open_revision(name, store), row, text, store)
+        _edit_one(open_snapshot(name, store), row, text, store)
     else:
         raise UsageError(
             "Give a row and its caption, a row and --withdraw, --from-sidecars DIR, or --lost."
         )
 
 
-def _withdraw_many(revision: "Revision", rows: RowFlags) -> None:
+def _withdraw_many(snapshot: "Snapshot", rows: RowFlags) -> None:
     from caption_assets.review.bulk import withdraw
     from caption_assets.review.current import Current
 
-    now = Current(revision)
-    conclude(revision, withdraw(now, rows.entries(now)))
+    now = Current(snapshot)
+    conclude(snapshot, withdraw(now, rows.entries(now)))
 
 
-def _edit_one(revision: "Revision", row: str, text: str | None, store: str | None) -> None:
+def _edit_one(snapshot: "Snapshot", row: str, text: str | None, store: str | None) -> None:
     from caption_assets.review.current import Current
     from caption_assets.review.edits import find_row, save_edit, settle
     from caption_assets.settings.skipping import SKIP_REASONS
     from caption_assets.store.edits import BY_HAND
 
-    now = Current(revision)
+    now = Current(snapshot)
     entry = find_row(now, row)
     key, by_hand = one_line(entry.record.key), BY_HAND in entry.record.flags
     if text is None and entry.edit is None and not by_hand:
         raise UsageError(f"{key} has no edit to withdraw.")
-    settle(revision, save_edit(now, entry, text))
-    again = command_line("run", revision.name, store=store)
+    settle(snapshot, save_edit(now, entry, text))
+    again = command_line("run", snapshot.name, store=store)
     if text is None and by_hand:
         say(f"Withdrew the edit of {key}. The model wrote nothing for it, so it is missing again.")
         say(f"Next: {again}")
@@ -102,34 +102,34 @@ def _edit_one(revision: "Revision", row: str, text: str | None, store: str | Non
             say(f"It is skipped as {entry.record.reason}. The next run takes it in: {again}")
 
 
-def _list_lost(revision: "Revision", store: str | None) -> None:
+def _list_lost(snapshot: "Snapshot", store: str | None) -> None:
     from caption_assets.review.edits import find_lost_edits
 
-    lost = find_lost_edits(revision)
+    lost = find_lost_edits(snapshot)
     for key, content, caption in lost:
         say(f"{one_line(key) or content}: {caption}")
     if lost:
-        give = command_line("edit", revision.name, "KEY", "TEXT", store=store)
+        give = command_line("edit", snapshot.name, "KEY", "TEXT", store=store)
         notify(f"Each comes back if its picture does. To give one to another row: {give}")
     else:
         notify("Every edit belongs to a row.")
 
 
-def _take_from(revision: "Revision", other: str) -> None:
+def _take_from(snapshot: "Snapshot", other: str) -> None:
     from caption_assets.review.edits import reconcile, take_from
 
-    taken = take_from(revision, revision.dataset.store.dataset(other), notify)
-    reconcile(revision)
+    taken = take_from(snapshot, snapshot.dataset.store.dataset(other), notify)
+    reconcile(snapshot)
     say(f"Took {counted(taken, 'edit')} from {other}.")
 
 
-def _take_in(revision: "Revision", folder: Path, extension: str) -> None:
+def _take_in(snapshot: "Snapshot", folder: Path, extension: str) -> None:
     from caption_assets.exports.sidecars import changed_by_hand
     from caption_assets.review.edits import reconcile, save_many
 
     if not folder.expanduser().is_dir():
         raise UsageError(f"{folder} is not a folder. Name the one that holds the sidecars.")
-    written = changed_by_hand(revision, folder, extension, notify)
-    taken = save_many(revision, written, notify)
-    reconcile(revision)
+    written = changed_by_hand(snapshot, folder, extension, notify)
+    taken = save_many(snapshot, written, notify)
+    reconcile(snapshot)
     say(f"Took in {counted(taken, 'edit')} from {folder}.")

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Context, Option
 
 from caption_assets.cli.app import command
-from caption_assets.cli.flags import NameArgument, StoreFlag, open_revision
+from caption_assets.cli.flags import NameArgument, StoreFlag, open_snapshot
 from caption_assets.cli.output import command_line, counted, notify, say
 from caption_assets.errors import UsageError
 from caption_assets.exports import formats
 
 if TYPE_CHECKING:
     from caption_assets.settings.exports import ExportSettings
-    from caption_assets.store.revision import Revision
+    from caption_assets.store.snapshot import Snapshot
 
 _FORMATS = ", ".join(module.name for module in pkgutil.iter_modules(formats.__path__))
 
@@ -94,11 +94,11 @@ def export(
 
     given = {flag: value for flag, value in context.params.items() if value not in (None, (), [])}
     given = {flag: value for flag, value in given.items() if flag not in ("name", "store")}
-    revision = open_revision(name, store)
+    snapshot = open_snapshot(name, store)
     if to is None and given:
-        raise UsageError(f"Say where to write, as in --to {revision.name}.jsonl.")
-    for settings in [_settings(given)] if given else _saved_exports(revision, store):
-        outcome = run.export(revision, settings, notify)
+        raise UsageError(f"Say where to write, as in --to {snapshot.name}.jsonl.")
+    for settings in [_settings(given)] if given else _saved_exports(snapshot, store):
+        outcome = run.export(snapshot, settings, notify)
         for warning in outcome.warnings:
             notify(f"Warning: {warning}")
         if outcome.rows and settings.format == "shards":
@@ -109,25 +109,25 @@ def export(
         has_sidecars = settings.format in ("txt", "kohya") and os.path.isdir(outcome.target)
         if has_sidecars and any(KEPT in warning for warning in outcome.warnings):
             extension = settings.extension or (".caption" if settings.format == "kohya" else "")
-            words = ["edit", revision.name, "--from-sidecars", outcome.target]
+            words = ["edit", snapshot.name, "--from-sidecars", outcome.target]
             words += ["--extension", extension] if extension else []
             notify(f"To have them in every export: {command_line(*words, store=store)}")
 
 
-def _saved_exports(revision: "Revision", store: str | None) -> list["ExportSettings"]:
+def _saved_exports(snapshot: "Snapshot", store: str | None) -> list["ExportSettings"]:
     """As dataset.yaml has them now. They change no caption, so they need not wait for a run."""
     from caption_assets.settings.reading import validate
 
-    dataset = revision.dataset
-    saved = dataset.saved_settings() or revision.manifest.settings
+    dataset = snapshot.dataset
+    saved = dataset.saved_settings() or snapshot.manifest.settings
     exports = validate(saved, dataset.settings_path).exports
     if not exports:
         raise UsageError(
-            f"Say where to write, as in --to {revision.name}.jsonl, or add `exports:` to "
+            f"Say where to write, as in --to {snapshot.name}.jsonl, or add `exports:` to "
             f"{dataset.settings_path}."
         )
-    if exports != revision.settings.exports:
-        add = command_line("add", revision.name, store=store)
+    if exports != snapshot.settings.exports:
+        add = command_line("add", snapshot.name, store=store)
         notify(f"`exports:` has changed. For Dagster to see that too: {add}")
     return list(exports.values())
 

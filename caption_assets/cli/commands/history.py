@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from caption_assets.cli.app import command
-from caption_assets.cli.flags import NameArgument, StoreFlag, open_revision
+from caption_assets.cli.flags import NameArgument, StoreFlag, open_snapshot
 from caption_assets.cli.output import command_line, one_line, say
 
 if TYPE_CHECKING:
     from caption_assets.store.history import SavedRecipe
-    from caption_assets.store.revision import Revision
+    from caption_assets.store.snapshot import Snapshot
 
 
 @command("history", "Look and correct", "photos --restore 3f9a1c")
@@ -27,12 +27,12 @@ def history(
     from caption_assets.intake.naming import word_for
     from caption_assets.store.history import all_recipes
 
-    revision = open_revision(name, store)
+    snapshot = open_snapshot(name, store)
     if restore is not None:
-        revision = _restore(revision, restore, store, quietly=as_json)
+        snapshot = _restore(snapshot, restore, store, quietly=as_json)
         if not as_json:
             return
-    recipes = [_described(revision, saved) for saved in all_recipes(revision.dataset)]
+    recipes = [_described(snapshot, saved) for saved in all_recipes(snapshot.dataset)]
     if as_json:
         print(json.dumps({"recipes": recipes}))
         return
@@ -42,11 +42,11 @@ def history(
         fullest = max(earlier, key=lambda recipe: recipe["captioned"] + recipe["filtered_out"])[
             "id"
         ]
-        words = ("history", word_for(revision.dataset), "--restore", fullest)
+        words = ("history", word_for(snapshot.dataset), "--restore", fullest)
         say(f"To restore one: {command_line(*words, store=store)}")
 
 
-def _restore(revision: "Revision", id: str, store: str | None, *, quietly: bool) -> "Revision":
+def _restore(snapshot: "Snapshot", id: str, store: str | None, *, quietly: bool) -> "Snapshot":
     from caption_assets.cli.summary import summarise
     from caption_assets.intake.naming import word_for
     from caption_assets.intake.restoring import restore
@@ -54,25 +54,25 @@ def _restore(revision: "Revision", id: str, store: str | None, *, quietly: bool)
     from caption_assets.store.accounting import account
     from caption_assets.store.tally import add_up
 
-    revision = restore(revision.dataset, id)
-    publish(revision)
+    snapshot = restore(snapshot.dataset, id)
+    publish(snapshot)
     if not quietly:
-        say(f"Recipe {revision.manifest.recipe_id} is in force.")
-        summarise(revision, tally := add_up(account(revision).values()), store)
+        say(f"Recipe {snapshot.manifest.recipe_id} is in force.")
+        summarise(snapshot, tally := add_up(account(snapshot).values()), store)
         if tally.missing:
-            say(f"Next: {command_line('run', word_for(revision.dataset), store=store)}")
-    return revision
+            say(f"Next: {command_line('run', word_for(snapshot.dataset), store=store)}")
+    return snapshot
 
 
-def _described(revision: "Revision", saved: "SavedRecipe") -> dict[str, Any]:
+def _described(snapshot: "Snapshot", saved: "SavedRecipe") -> dict[str, Any]:
     """The counts are those that `status` would give with this recipe in force."""
     from msgspec.structs import replace
 
     from caption_assets.store.accounting import account
-    from caption_assets.store.revision import Revision
+    from caption_assets.store.snapshot import Snapshot
     from caption_assets.store.tally import add_up
 
-    under_it = Revision(revision.dataset, replace(revision.manifest, recipe_id=saved.id))
+    under_it = Snapshot(snapshot.dataset, replace(snapshot.manifest, recipe_id=saved.id))
     tally = add_up(account(under_it).values())
     stored = tally.captioned
     if tally.skipped:
@@ -80,12 +80,12 @@ def _described(revision: "Revision", saved: "SavedRecipe") -> dict[str, Any]:
             id: replace(place, skipped=None, judged=None)
             for id, place in under_it.manifest.places.items()
         }
-        unfiltered = Revision(revision.dataset, replace(under_it.manifest, places=places))
+        unfiltered = Snapshot(snapshot.dataset, replace(under_it.manifest, places=places))
         stored = add_up(account(unfiltered).values()).captioned
     stages = [stage.settings for stage in saved.recipe.stages]
     return {
         "id": saved.id,
-        "in_force": saved.id == revision.manifest.recipe_id,
+        "in_force": saved.id == snapshot.manifest.recipe_id,
         "model": saved.model,
         "prompts": saved.prompts,
         "stages": [

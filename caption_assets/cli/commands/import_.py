@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Exit
 
 from caption_assets.cli.app import command
-from caption_assets.cli.flags import NameArgument, StoreFlag, open_revision
+from caption_assets.cli.flags import NameArgument, StoreFlag, open_snapshot
 from caption_assets.cli.output import command_line, counted, notify, say
 
 
@@ -24,17 +24,17 @@ def import_(
     from caption_assets.store.records import IMPORTED
     from caption_assets.store.tally import add_up, listed
 
-    revision = open_revision(name, store)
-    list(counted_chunks(revision, revision.uncounted()))
-    outcomes = import_captions(revision, path, notify)
+    snapshot = open_snapshot(name, store)
+    list(counted_chunks(snapshot, snapshot.uncounted()))
+    outcomes = import_captions(snapshot, path, notify)
     imported = outcomes.pop(IMPORTED, 0)
     say(f"Imported {counted(imported, 'row')}.")
     if outcomes:
         say(f"Left out {counted(outcomes.total(), 'row')}: {listed(dict(outcomes.most_common()))}")
     if "not_one_caption_for_each_prompt" in outcomes:
         say("Give the dataset the prompts that CaptionFlow ran: add it with --config and its file.")
-    tally = add_up(account(revision).values())
-    summarise(revision, tally)
+    tally = add_up(account(snapshot).values())
+    summarise(snapshot, tally)
     if tally.missing:
-        say(f"Next: {command_line('run', revision.name, store=store)}")
+        say(f"Next: {command_line('run', snapshot.name, store=store)}")
     raise Exit(int(not imported and "already_captioned" not in outcomes))

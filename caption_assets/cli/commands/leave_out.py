@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from caption_assets.cli.app import command
-from caption_assets.cli.flags import NameArgument, StoreFlag, open_revision
+from caption_assets.cli.flags import NameArgument, StoreFlag, open_snapshot
 from caption_assets.cli.output import notify, one_line, say
 from caption_assets.cli.row_flags import (
     CHOOSE,
@@ -39,12 +39,12 @@ def leave_out(
     from caption_assets.review.edits import find_row
     from caption_assets.review.selection import Query
 
-    now, flags = Current(open_revision(name, store)), RowFlags(key, match, flag, filters)
+    now, flags = Current(open_snapshot(name, store)), RowFlags(key, match, flag, filters)
     if rows and flags:
         raise UsageError("Name the rows, or choose them with flags, but not both.")
     if rows or flags:
         chosen = [find_row(now, row) for row in rows] if rows else flags.entries(now)
-        conclude(now.revision, bulk.leave_out(now, chosen, put_back=put_back))
+        conclude(now.snapshot, bulk.leave_out(now, chosen, put_back=put_back))
     elif put_back:
         raise UsageError(f"Name the rows to put back. {CHOOSE}")
     else:
@@ -52,4 +52,4 @@ def leave_out(
         for entry in Query(mark="left_out").entries(now) if now.edits.left_out else ():
             say(one_line(entry.record.key, 2000))
         if entry is None:
-            notify(f"No row of {now.revision.name} is left out.")
+            notify(f"No row of {now.snapshot.name} is left out.")

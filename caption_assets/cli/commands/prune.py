@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option, confirm
 
 from caption_assets.cli.app import command
-from caption_assets.cli.flags import NameArgument, StoreFlag, open_revision
+from caption_assets.cli.flags import NameArgument, StoreFlag, open_snapshot
 from caption_assets.cli.output import counted, one_line, say
 
 if TYPE_CHECKING:
-    from caption_assets.store.revision import Revision
+    from caption_assets.store.snapshot import Snapshot
 
 
 @command("prune", "Maintain", "photos --deleted --yes")
@@ -28,9 +28,9 @@ def prune(
     """Remove old recipes' results. Says first what goes, and keeps edits and only captions."""
     from caption_assets.maintenance import prune as pruning
 
-    revision = open_revision(name, store)
-    plan = pruning.plan_prune(revision, deleted=deleted, everything=everything)
-    labels = _labels(revision)
+    snapshot = open_snapshot(name, store)
+    plan = pruning.plan_prune(snapshot, deleted=deleted, everything=everything)
+    labels = _labels(snapshot)
     for removal in () if everything else plan.removals:
         if removal.only_captions:
             say(
@@ -51,16 +51,16 @@ def prune(
     if not (yes or (sys.stdin.isatty() and confirm("Go on?"))):
         say("Nothing was removed. Pass --yes to go ahead.")
         raise Exit(1)
-    pruning.prune(revision, plan)
+    pruning.prune(snapshot, plan)
     say("Pruned.")
 
 
-def _labels(revision: "Revision") -> dict[str, str]:
+def _labels(snapshot: "Snapshot") -> dict[str, str]:
     """What to call each recipe's results."""
     from caption_assets.store.history import recipes_with_results
 
-    labels = {id: f"recipe {id}" for id in revision.dataset.storage.folders("results")}
-    for recipe in recipes_with_results(revision.dataset):
+    labels = {id: f"recipe {id}" for id in snapshot.dataset.storage.folders("results")}
+    for recipe in recipes_with_results(snapshot.dataset):
         prompts = " / ".join(one_line(prompt, 80) for prompt in recipe.prompts)
         labels[recipe.id] += f' ({recipe.model}: "{prompts}")'
-    return labels | {revision.manifest.recipe_id: "rows that the source has deleted"}
+    return labels | {snapshot.manifest.recipe_id: "rows that the source has deleted"}

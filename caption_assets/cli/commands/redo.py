@@ -6,7 +6,7 @@ from typer import Exit, Option
 
 from caption_assets.cli.app import command
 from caption_assets.cli.commands.run import caption_now
-from caption_assets.cli.flags import NameArgument, StoreFlag, open_revision
+from caption_assets.cli.flags import NameArgument, StoreFlag, open_snapshot
 from caption_assets.cli.output import command_line, counted, notify, say
 from caption_assets.cli.row_flags import FilterFlag, FlagFlag, KeyFlag, MatchFlag, RowFlags, choices
 from caption_assets.errors import UsageError
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from caption_assets.review.current import Current
     from caption_assets.review.redo import Marked
     from caption_assets.review.selection import Query
-    from caption_assets.store.revision import Revision
+    from caption_assets.store.snapshot import Snapshot
 
 
 @command("redo", "Look and correct", 'photos --key "cats/*" --match "a dog"')
@@ -52,41 +52,41 @@ def redo(
         raise UsageError(
             'Choose rows with --key, --reason, --flag, --match or --filter. For all: --key "*".'
         )
-    revision = open_revision(name, store)
+    snapshot = open_snapshot(name, store)
     if resume:
-        marked = waiting_for_redo(Current(revision))
+        marked = waiting_for_redo(Current(snapshot))
         say(f"Found {counted(marked.rows, 'row')} to caption again.")
     elif recheck:
-        marked = _recheck(revision, rows.query(revision))
+        marked = _recheck(snapshot, rows.query(snapshot))
     else:
-        marked = _choose(Current(revision), rows, store)
+        marked = _choose(Current(snapshot), rows, store)
     if marked.number:
         notify(
-            f"To get the old captions back: {revision.dataset.command('undo', str(marked.number))}"
+            f"To get the old captions back: {snapshot.dataset.command('undo', str(marked.number))}"
         )
     if marked.last is None:
         return
     if no_run:
-        say(f"Next: {command_line('run', revision.name, store=store)}")
+        say(f"Next: {command_line('run', snapshot.name, store=store)}")
         return
     # Without a limit, redoing one row of a trial of 100 would go on to caption the other million.
-    limit = missing_up_to(revision, marked.last)
+    limit = missing_up_to(snapshot, marked.last)
     if limit > marked.rows:
         notify(f"Also captioning {counted(limit - marked.rows, 'missing row')} on the way.")
-    raise Exit(caption_now(revision, store, limit))
+    raise Exit(caption_now(snapshot, store, limit))
 
 
 def _choose(now: "Current", rows: RowFlags, store: str | None) -> "Marked":
     from caption_assets.review.redo import mark_for_redo, repeats_itself
 
-    revision, marked = now.revision, mark_for_redo(now, rows.entries(now), notify)
+    snapshot, marked = now.snapshot, mark_for_redo(now, rows.entries(now), notify)
     say(f"Chose {counted(marked.rows, 'row')} to caption again.")
     if marked.edited:
         notify(
             f"A person's edit will still win in {counted(marked.edited, 'row')}. To withdraw one: "
-            + command_line("edit", revision.name, "KEY", "--withdraw", store=store)
+            + command_line("edit", snapshot.name, "KEY", "--withdraw", store=store)
         )
-    if repeats_itself(revision):
+    if repeats_itself(snapshot):
         notify(
             "This recipe's sampling is greedy or seeded, so expect the same text again. To vary "
             "it, set sampling.temperature above 0 with no seed; that recaptions every row."
@@ -94,13 +94,13 @@ def _choose(now: "Current", rows: RowFlags, store: str | None) -> "Marked":
     return marked
 
 
-def _recheck(revision: "Revision", query: "Query") -> "Marked":
+def _recheck(snapshot: "Snapshot", query: "Query") -> "Marked":
     from caption_assets.pipeline.repeats import REPEATED
     from caption_assets.review.recheck import recheck
 
-    found = recheck(revision, query, notify)
+    found = recheck(snapshot, query, notify)
     if not (found.checked or found.edited):
-        raise UsageError(f"No captioned row of {revision.name} matches. {choices(revision)}")
+        raise UsageError(f"No captioned row of {snapshot.name} matches. {choices(snapshot)}")
     say(
         f"Rechecked {counted(found.checked, 'row')}: {found.cleaned:,} cleaned, "
         f"{found.rejected:,} to caption again."

@@ -20,13 +20,13 @@ def rename(
     from caption_assets.orchestration.forgetting import forget_in_dagster, has_home, refuse_if_busy
     from caption_assets.orchestration.local import publish
     from caption_assets.store.datasets import Store
-    from caption_assets.store.revision import Revision
+    from caption_assets.store.snapshot import Snapshot
 
     dataset = removal.present_or_leaving(Store(store), old.rstrip("/"))
     renaming.check_rename(dataset, new)
     refuse_if_busy(dataset)
     forget_in_dagster(dataset, renaming.rename(dataset, new).assets)
     if has_home():
-        publish(Revision(dataset.store.dataset(new)))
+        publish(Snapshot(dataset.store.dataset(new)))
     removal.end_departure(dataset)
     say(f"Renamed {dataset.name} to {new}. In Dagster, its assets' keys start with {new}/.")

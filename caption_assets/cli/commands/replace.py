@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from caption_assets.cli.app import command
-from caption_assets.cli.flags import NameArgument, StoreFlag, open_revision
+from caption_assets.cli.flags import NameArgument, StoreFlag, open_snapshot
 from caption_assets.cli.output import counted, notify, say
 from caption_assets.cli.row_flags import (
     CHOOSE,
@@ -48,13 +48,13 @@ def replace(
     from caption_assets.review.rules import preview_rule, set_rule
     from caption_assets.store.replacements import load_replacements
 
-    now, rows = Current(open_revision(name, store)), RowFlags(key, match, flag, filters)
+    now, rows = Current(open_snapshot(name, store)), RowFlags(key, match, flag, filters)
     if old is None and not (withdraw or rows):
-        rules = load_replacements(now.revision.dataset.storage)
+        rules = load_replacements(now.snapshot.dataset.storage)
         for one, other in rules.items():
             say(f"{one!r} becomes {other!r}")
         if not rules:
-            say(f"{now.revision.name} has no replacements.")
+            say(f"{now.snapshot.name} has no replacements.")
     elif not (old and old.strip()) or withdraw == (new is not None):
         raise UsageError('Give a phrase, and then either its replacement, "" or --withdraw.')
     elif new is None:
@@ -79,14 +79,14 @@ def _add(now: "Current", old: str, new: str) -> None:
 
     old, new = checked_phrase(old), checked_phrase(new)
     set_rule(now, old, new)
-    rules = Replacements.of(now.revision)
+    rules = Replacements.of(now.snapshot)
     others = Replacements({a: b for a, b in rules.rules.items() if a != old})
     changed = edited = 0
     for entry in now.results.entries():
         texts = [one.text or "" for one in entry.record.outputs if one.stage in rules.stages]
         changed += any(rules.apply(text) != others.apply(text) for text in texts)
         edited += any(map(phrase_pattern(old).search, laid_over(entry.edit, ()).values()))
-    command = now.revision.dataset.command
+    command = now.snapshot.dataset.command
     say(f"{old!r} becomes {new!r} in {counted(changed, 'row')}, and in later captions.")
     if edited:
         notify(

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from caption_assets.cli.app import command
-from caption_assets.cli.flags import NameArgument, StoreFlag, open_revision
+from caption_assets.cli.flags import NameArgument, StoreFlag, open_snapshot
 from caption_assets.cli.output import counted, say
 
 
@@ -23,13 +23,13 @@ def report(
     from caption_assets.review.pages import check_target, write_page
     from caption_assets.review.report import build_report
 
-    revision = open_revision(name, store)
-    target = to or Path(f"{revision.name}-report.html")
+    snapshot = open_snapshot(name, store)
+    target = to or Path(f"{snapshot.name}-report.html")
     check_target(target)
-    made = build_report(revision, pictures=not no_pictures)
+    made = build_report(snapshot, pictures=not no_pictures)
     write_page(target, made.html)
     for picture in made.survey.placeholders:
         say(f"Likely placeholder, in {counted(picture.count, 'row')}: {picture.text}")
     if made.survey.placeholders:
-        say(f"To fail one, list it under `placeholders:` in {revision.dataset.settings_path}.")
+        say(f"To fail one, list it under `placeholders:` in {snapshot.dataset.settings_path}.")
     say(f"Wrote {target}")

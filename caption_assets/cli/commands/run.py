@@ -15,7 +15,7 @@ from caption_assets.units import duration
 
 if TYPE_CHECKING:
     from caption_assets.pipeline.options import Event
-    from caption_assets.store.revision import Revision
+    from caption_assets.store.snapshot import Snapshot
 
 DRAINED = 75
 """The exit status after SIGUSR1 with rows left (EX_TEMPFAIL): a scheduler should requeue it."""
@@ -50,13 +50,13 @@ def run(
     parse_worker(worker)
     most = parse_max_cost(max_cost)
     with api.configured(flags.target, flags.name, flags.store, flags.keywords(), notify) as found:
-        revision = sync_or_try(*found, notify)
+        snapshot = sync_or_try(*found, notify)
     chosen = flags.store, limit, retry_failed, worker
-    raise Exit(caption_now(revision, *chosen, processes=processes, max_cost=most, has_listed=True))
+    raise Exit(caption_now(snapshot, *chosen, processes=processes, max_cost=most, has_listed=True))
 
 
 def caption_now(
-    revision: "Revision",
+    snapshot: "Snapshot",
     store: str | None,
     limit: int | None = None,
     retry_failed: bool = False,
@@ -82,14 +82,14 @@ def caption_now(
 
     def observe(event: "Event") -> None:
         display.show(event)
-        trials.adopt_at_first_caption(revision, event)
+        trials.adopt_at_first_caption(snapshot, event)
 
     def settle(*, finished: bool) -> bool:
-        if trials.settle(revision, notify, finished=finished):
+        if trials.settle(snapshot, notify, finished=finished):
             return True
-        publish(api.load(revision.name, store=store).revision, seconds=5)
+        publish(api.load(snapshot.name, store=store).snapshot, seconds=5)
         notify(
-            f"{trials.not_adopted(revision)} To put new ones in force without trying them, give "
+            f"{trials.not_adopted(snapshot)} To put new ones in force without trying them, give "
             f"the same flags to: {command_line('add', name, store=store)}"
         )
         return False
@@ -98,13 +98,13 @@ def caption_now(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if hasattr(signal, "SIGUSR1"):
         signal.signal(signal.SIGUSR1, lambda *_: drain.set())
-    name = word_for(revision.dataset)
+    name = word_for(snapshot.dataset)
     again = command_line("run", name, store=store)
     out_of_money = None
     try:
         with display:
             counts = run_caption_missing(
-                revision,
+                snapshot,
                 Terminal(observe, drain, has_listed),
                 limit=limit,
                 retry_failed=retry_failed,
@@ -123,8 +123,8 @@ def caption_now(
         settle(finished=False)
         raise
 
-    revision.take_in_counts()
-    progress, tally = display.progress, counts or add_up(account(revision).values())
+    snapshot.take_in_counts()
+    progress, tally = display.progress, counts or add_up(account(snapshot).values())
     if progress.done:
         reused = f", {progress.reused:,} of them with no model call" if progress.reused else ""
         took = duration(time.monotonic() - began)
@@ -137,26 +137,26 @@ def caption_now(
         say(f"A person's edit hides {hidden}. To take the model's instead: {withdraw}")
     for key, text in display.samples:
         say(f"  {one_line(key, 60)}: {one_line(text)}")
-    incomplete = is_incomplete(revision, tally)
+    incomplete = is_incomplete(snapshot, tally)
     if out_of_money:
         if settle(finished=False):
-            summarise(revision, tally, store)
+            summarise(snapshot, tally, store)
         notify(str(out_of_money))
         return out_of_money.exit_code
     did_its_share = worker or (limit is not None and progress.done >= limit)
     if not settle(finished=True):
-        say_what_failed(revision, tally)
+        say_what_failed(snapshot, tally)
         if incomplete and drain.is_set():
             return DRAINED
         return int(bool(progress.done) or not did_its_share)
-    summarise(revision, tally, store)
+    summarise(snapshot, tally, store)
     if tally.failed:
         say(f"See why rows failed: {command_line('status', name, '--failed', store=store)}")
     if incomplete:
         say(f"Next: {again}")
     elif tally.captioned:
         say(f"Look through them: {command_line('view', name, store=store)}")
-        words = ("export", name, "--format", "jsonl", "--to", f"{revision.name}.jsonl")
+        words = ("export", name, "--format", "jsonl", "--to", f"{snapshot.name}.jsonl")
         say(f"Next: {command_line(*words, store=store)}")
 
     if incomplete and drain.is_set():

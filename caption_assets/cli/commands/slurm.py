@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from caption_assets.cli.app import app, with_meant_name
-from caption_assets.cli.flags import NameArgument, StoreFlag, open_revision
+from caption_assets.cli.flags import NameArgument, StoreFlag, open_snapshot
 from caption_assets.cli.output import command_line, counted, notify, say
 from caption_assets.errors import UsageError
 
@@ -48,15 +48,15 @@ def submit(
 
     if sbatch and not sbatch[0].startswith("-"):
         raise UsageError(f"'{sbatch[0]}' is no option of sbatch. Give one dataset, then `--`.")
-    revision = open_revision(name, store)
-    wanted = arrays.workers_wanted(revision)
+    snapshot = open_snapshot(name, store)
+    wanted = arrays.workers_wanted(snapshot)
     if not wanted:
-        say(f"{revision.name} has no missing rows, so there is nothing to submit.")
+        say(f"{snapshot.name} has no missing rows, so there is nothing to submit.")
         return
     if gpus is None:
-        gpus = int(arrays.needs_gpu(revision))
-    if gpus and (model := revision.settings.model) in (CPU_MODEL, SMALL_CPU_MODEL):
-        change = command_line("add", revision.name, "--model", "MODEL", store=store)
+        gpus = int(arrays.needs_gpu(snapshot))
+    if gpus and (model := snapshot.settings.model) in (CPU_MODEL, SMALL_CPU_MODEL):
+        change = command_line("add", snapshot.name, "--model", "MODEL", store=store)
         notify(
             f"The model is {model}, a small one for machines with no GPU. For a better one, "
             f"cancel this and run: {change}"
@@ -65,14 +65,14 @@ def submit(
     array = arrays.Array(
         workers, max_running, time, gpus, cpus, memory, drain_seconds, sbatch or ()
     )
-    submission = arrays.submit(revision, array, logs)
+    submission = arrays.submit(snapshot, array, logs)
 
     tasks, sweeper = submission.jobs()
     say(f"Submitted {counted(workers, 'worker')} as job {tasks}, with {counted(gpus, 'GPU')} each.")
     say(f"  Job {sweeper} follows them, and does whatever they leave.")
     say(f"  logs: {submission.folder}")
     say(f"  to stop: scancel {sweeper} {tasks}")
-    say(f"Next: {command_line('status', revision.name, '--watch', store=store)}")
+    say(f"Next: {command_line('status', snapshot.name, '--watch', store=store)}")
 
 
 @slurm.command("logs", epilog="Example: caption-assets slurm logs photos --failed")

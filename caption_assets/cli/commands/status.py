@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from caption_assets.cli.app import command
-from caption_assets.cli.flags import StoreFlag, dataset_names, open_revision
+from caption_assets.cli.flags import StoreFlag, dataset_names, open_snapshot
 from caption_assets.cli.output import notify, one_line, say
 from caption_assets.errors import UsageError
 
@@ -38,7 +38,7 @@ def status(
 
     def look() -> list[DatasetStatus]:
         names = [name] if name else Store(store).names()
-        return [DatasetStatus(open_revision(each, store), store) for each in names]
+        return [DatasetStatus(open_snapshot(each, store), store) for each in names]
 
     if missing + failed + skipped + as_json + watch > 1:
         raise UsageError("Give only one of --json, --missing, --failed, --skipped and --watch.")
@@ -47,7 +47,7 @@ def status(
         raise UsageError(f"The store {Store(store).location} has no datasets. Check --store.")
     if as_json:
         described = {
-            s.revision.name: s.as_dict(partitions=partitions, endpoints=endpoints)
+            s.snapshot.name: s.as_dict(partitions=partitions, endpoints=endpoints)
             for s in standings
         }
         print(json.dumps(described.popitem()[1] if name else described))
@@ -74,7 +74,7 @@ def _print_extras(standing: "DatasetStatus", partitions: bool, endpoints: bool) 
     from caption_assets.store.accounting import outputs_by_endpoint
 
     if endpoints:
-        for endpoint, count in outputs_by_endpoint(standing.revision).items():
+        for endpoint, count in outputs_by_endpoint(standing.snapshot).items():
             say(f"{count:>12,} from {endpoint}")
     if partitions:
         for partition in standing.partitions():
@@ -84,14 +84,14 @@ def _print_extras(standing: "DatasetStatus", partitions: bool, endpoints: bool) 
 def _print_missing(standing: "DatasetStatus") -> None:
     from caption_assets.store.accounting import missing_rows
 
-    for chunk, rows in missing_rows(standing.revision, standing.tallies):
+    for chunk, rows in missing_rows(standing.snapshot, standing.tallies):
         sys.stdout.writelines(f"{chunk.job_id(row)}\n" for row in rows.tolist())
 
 
 def _print_skipped(standing: "DatasetStatus") -> None:
     from caption_assets.store.skips import Skips
 
-    skips = Skips(standing.revision)
+    skips = Skips(standing.snapshot)
     for chunk in standing.tallies:
         for record in skips.records(chunk):
             key, detail = one_line(record.key), one_line(record.detail or "", 1000)
@@ -100,7 +100,7 @@ def _print_skipped(standing: "DatasetStatus") -> None:
 
 def _print_failed(standing: "DatasetStatus") -> None:
     for chunk, tally in standing.tallies.items():
-        for record in standing.revision.results.records(chunk) if tally.failed else ():
+        for record in standing.snapshot.results.records(chunk) if tally.failed else ():
             if record.status == "failed":
                 key, detail = one_line(record.key), one_line(record.detail or "", 1000)
                 say(f"{chunk.job_id(record.row)}  {key}  {record.reason}  {detail}")

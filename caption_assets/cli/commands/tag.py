@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from caption_assets.cli.app import command
-from caption_assets.cli.flags import NameArgument, StoreFlag, open_revision
+from caption_assets.cli.flags import NameArgument, StoreFlag, open_snapshot
 from caption_assets.cli.row_flags import (
     DryRunFlag,
     FilterFlag,
@@ -34,5 +34,5 @@ def tag(
     from caption_assets.review.bulk import tagging
     from caption_assets.review.current import Current
 
-    now, how = Current(open_revision(name, store)), tagging(tags, remove=remove, first=first)
+    now, how = Current(open_snapshot(name, store)), tagging(tags, remove=remove, first=first)
     rewrite_rows(now, RowFlags(key, match, flag, filters).entries(now), how, dry_run=dry_run)

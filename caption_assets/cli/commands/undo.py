@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from caption_assets.cli.app import command
-from caption_assets.cli.flags import NameArgument, StoreFlag, open_revision
+from caption_assets.cli.flags import NameArgument, StoreFlag, open_snapshot
 from caption_assets.cli.output import notify, one_line, say
 from caption_assets.cli.row_flags import conclude
 from caption_assets.errors import UsageError
@@ -30,11 +30,11 @@ def undo(
     from caption_assets.review.history import changes, row_history
     from caption_assets.review.undo import last_change, undo
 
-    now = Current(open_revision(name, store))
+    now = Current(open_snapshot(name, store))
     if number is not None and (listing or row):
         raise UsageError("Give a change's number to undo it, or else --list or --row.")
     if row is not None:
-        if not (events := row_history(now.revision, now.edits, find_row(now, row))):
+        if not (events := row_history(now.snapshot, now.edits, find_row(now, row))):
             notify(f"Nobody has changed {one_line(row)}.")
         for event in reversed(events):
             say(_line(event.number, event.time, event.action))
@@ -42,12 +42,12 @@ def undo(
                 say(f"        {event.text}")
     elif listing:
         if not (made := changes(now.edits)):
-            notify(f"Nobody has changed anything in {now.revision.name}.")
+            notify(f"Nobody has changed anything in {now.snapshot.name}.")
         for change in reversed(made):
             undone = f" (undone by {change.undone_by})" if change.undone_by else ""
             say(_line(change.number, change.time, change.action) + undone)
     else:
-        conclude(now.revision, undo(now, last_change(now) if number is None else number, notify))
+        conclude(now.snapshot, undo(now, last_change(now) if number is None else number, notify))
 
 
 def _line(number: int, time: datetime, action: str) -> str:

@@ -3,7 +3,7 @@
 from typer import Exit
 
 from caption_assets.cli.app import command
-from caption_assets.cli.flags import NameArgument, StoreFlag, open_revision
+from caption_assets.cli.flags import NameArgument, StoreFlag, open_snapshot
 from caption_assets.cli.output import command_line, counted, say
 
 
@@ -16,14 +16,14 @@ def verify(name: NameArgument, store: StoreFlag = None) -> None:
     from caption_assets.store.edits import load_edits
     from caption_assets.store.tally import add_up
 
-    revision = open_revision(name, store)
-    seen, damaged = verify_files(revision.dataset)
+    snapshot = open_snapshot(name, store)
+    seen, damaged = verify_files(snapshot.dataset)
     say(f"Read {counted(seen, 'result file')}: {len(damaged):,} damaged.")
     for file in damaged:
         say(f"  set aside: {file.path}")
-    tally = add_up(account(revision).values())
-    summarise(revision, tally)
+    tally = add_up(account(snapshot).values())
+    summarise(snapshot, tally)
     if tally.missing:
-        say(f"Next: {command_line('run', revision.name, store=store)}")
-    load_edits(revision.dataset.storage)  # It names a damaged file, which no run can mend.
+        say(f"Next: {command_line('run', snapshot.name, store=store)}")
+    load_edits(snapshot.dataset.storage)  # It names a damaged file, which no run can mend.
     raise Exit(int(bool(damaged)))

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Option
 
 from caption_assets.cli.app import command
-from caption_assets.cli.flags import NameArgument, StoreFlag, open_revision
+from caption_assets.cli.flags import NameArgument, StoreFlag, open_snapshot
 from caption_assets.cli.output import notify, say
 
 
@@ -26,19 +26,19 @@ def view(
 
     from caption_assets.review.gallery.server import serve
 
-    revision = open_revision(name, store)
+    snapshot = open_snapshot(name, store)
 
     def announce(address: str) -> None:
         say(address)
-        notify(f"Showing {revision.name}. Whoever has this address can edit it. Ctrl-C stops it.")
+        notify(f"Showing {snapshot.name}. Whoever has this address can edit it. Ctrl-C stops it.")
         if not no_open:
             _open_browser(address)
 
-    words = ["redo", revision.name, "--resume", "--store", revision.dataset.store.location]
+    words = ["redo", snapshot.name, "--resume", "--store", snapshot.dataset.store.location]
     redo_command = [sys.executable, "-m", "caption_assets", *words]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
-        asyncio.run(serve(revision, port, announce, notify, redo_command))
+        asyncio.run(serve(snapshot, port, announce, notify, redo_command))
 
 
 def _open_browser(address: str) -> None:

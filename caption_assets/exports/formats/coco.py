@@ -13,7 +13,7 @@ from caption_assets.exports.shaping import one_line
 
 
 def write(export: Export) -> None:
-    info = {"description": f"{export.rows.revision.name}, with captions written by a model"}
+    info = {"description": f"{export.rows.snapshot.name}, with captions written by a model"}
     with export.open() as file, (export.draft.scratch / "annotations").open("w+b") as annotations:
         file.write(b'{"info": %b, "licenses": [],\n"images": ' % msgspec.json.encode(info))
         write_array(file, _images(export, annotations))

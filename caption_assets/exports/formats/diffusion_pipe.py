@@ -13,7 +13,7 @@ from caption_assets.exports.shaping import one_line
 
 
 def write(export: Export) -> None:
-    if not keys_are_paths(export.rows.revision):
+    if not keys_are_paths(export.rows.snapshot):
         raise UsageError(
             "diffusion_pipe describes a local folder, with one whole file to a row and names in "
             "UTF-8. For this source, use --format txt --pictures."
@@ -25,7 +25,7 @@ def write(export: Export) -> None:
 def _members(export: Export) -> Iterator[bytes]:
     """Inside the source, the file describes the folder that it lies in. Elsewhere, every row."""
     rows, folder = export.rows, export.target.parent
-    root = Path(rows.revision.manifest.listing.root).resolve()
+    root = Path(rows.snapshot.manifest.listing.root).resolve()
     keys: dict[str, str] = {}
     for item in rows.with_pictures(rows.items()):
         path = root / item.key

@@ -14,8 +14,8 @@ _SPLIT = re.compile(
 
 
 def write(export: Export, *, clips: bool = False) -> None:
-    revision = export.rows.revision
-    several = most_pictures(revision) > 1
+    snapshot = export.rows.snapshot
+    several = most_pictures(snapshot) > 1
     with export.draft.path("train/metadata.jsonl").open("wb") as file:
         items = _of_one_kind(export.rows, clips)
         copied = export.copied(export.names(respell=_no_split), "train/", items)

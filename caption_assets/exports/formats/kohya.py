@@ -20,7 +20,7 @@ _WINDOW = 75
 
 def write_json(export: Export) -> None:
     # A stage called `tags` fills kohya's field of that name.
-    others = (one for one in export.rows.revision.recipe.stages if one is not export.rows.stage)
+    others = (one for one in export.rows.snapshot.recipe.stages if one is not export.rows.stage)
     tagger = next((stage for stage in others if stage.field == "tags"), None)
     with export.open() as file:
         write_joined(file, b"{}", (_member(item, path, tagger) for item, path in _rows(export)))

@@ -25,7 +25,7 @@ def write(export: Export) -> None:
     except ImportError:
         raise UsageError(f"This format needs Lance: {install_line('lance')}") from None
     rows, scratch = export.rows, export.draft.scratch
-    fields = {_column(stage.field): TEXTS for stage in rows.revision.recipe.stages}
+    fields = {_column(stage.field): TEXTS for stage in rows.snapshot.recipe.stages}
     schema = pa.schema(_COLUMNS | fields)
     # Lance would pull rows from threads of its own, and wrap our errors and Ctrl-C in its own.
     with pa.ipc.new_stream(scratch / "rows", schema) as spool:

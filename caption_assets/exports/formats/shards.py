@@ -22,7 +22,7 @@ def write(export: Export) -> None:
         if staged >= _STAGED_BYTES:
             draft.publish_so_far()
             staged = 0
-    draft.drop_earlier(rows.revision.name, names.__contains__)
+    draft.drop_earlier(rows.snapshot.name, names.__contains__)
 
 
 FORMAT = ExportFormat(

@@ -18,15 +18,15 @@ _MOST_BYTES = 1 << 30
 
 
 def write(export: Export) -> None:
-    revision = export.rows.revision
-    if any(shard.kind != TAR.kind or shard.details.get("compressed") for shard in revision.shards):
+    snapshot = export.rows.snapshot
+    if any(shard.kind != TAR.kind or shard.details.get("compressed") for shard in snapshot.shards):
         raise UsageError(
-            f"webshart indexes uncompressed tars, and {revision.name} is not read from those. "
+            f"webshart indexes uncompressed tars, and {snapshot.name} is not read from those. "
             "To make tars, use --format webdataset."
         )
     for shard, items in _by_shard(export):
         assert shard.index
-        listed = samples.unpack(revision.dataset.blobs.get(shard.index))
+        listed = samples.unpack(snapshot.dataset.blobs.get(shard.index))
         name = re.sub(r"(?i)\.tar$", "", shard.path) + ".json"
         index, data = _existing(export, name) or (_new_index(shard, listed), None)
         files = {posixpath.normpath(path): entry for path, entry in index["files"].items()}
@@ -52,14 +52,14 @@ def _by_shard(export: Export) -> Iterator[tuple[Shard, list[Item]]]:
     rows, done = export.rows, set()
     for shard_id, group in groupby(rows.items(), lambda item: item.entry.chunk.shard.id):
         done.add(shard_id)
-        yield rows.revision.shard(shard_id), list(group)
+        yield rows.snapshot.shard(shard_id), list(group)
     for shard_id in rows.unwanted_rows.keys() - done:
-        yield rows.revision.shard(shard_id), []
+        yield rows.snapshot.shard(shard_id), []
 
 
 def _existing(export: Export, name: str) -> tuple[dict[str, Any], bytes] | None:
     """The index in the target, or else the one beside the tar, and its bytes."""
-    for root in (str(export.target), export.rows.revision.manifest.listing.root):
+    for root in (str(export.target), export.rows.snapshot.manifest.listing.root):
         if data := open_tree(root).fetch(name, _MOST_BYTES):
             try:
                 index: dict[str, Any] = json.loads(data)

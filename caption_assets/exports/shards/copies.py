@@ -40,16 +40,16 @@ class ShardCopy:
 
 def shard_names(rows: ExportRows) -> list[str]:
     """The files that the export consists of. It raises if the source has no shards to copy."""
-    revision = rows.revision
-    if other := next((one for one in revision.shards if one.kind not in _COPIERS), None):
+    snapshot = rows.snapshot
+    if other := next((one for one in snapshot.shards if one.kind not in _COPIERS), None):
         what = "loose pictures" if other.kind == folders.KIND else other.path
         what = "the scenes of its videos" if other.kind == scenes.KIND else what
         raise UsageError(
-            f"--format shards copies a source's Parquet files or tars, and {revision.name} is read "
+            f"--format shards copies a source's Parquet files or tars, and {snapshot.name} is read "
             f"from {what}. To make new shards, use --format webdataset, or "
             "--format parquet --pictures."
         )
-    return [system_path(file_of(shard)) for shard in revision.shards]
+    return [system_path(file_of(shard)) for shard in snapshot.shards]
 
 
 def shard_copies(rows: ExportRows) -> Iterator[ShardCopy]:
@@ -63,7 +63,7 @@ def shard_copies(rows: ExportRows) -> Iterator[ShardCopy]:
 
     def copies() -> Iterator[ShardCopy]:
         shard_id, group = next(groups)
-        for shard, name in zip(rows.revision.shards, names, strict=True):
+        for shard, name in zip(rows.snapshot.shards, names, strict=True):
             with closing(ShardCaptions(group if shard.id == shard_id else ())) as captions:
                 version = digest(shard.id, shard.details["file"], column, captions.version)
                 write = partial(_write, rows, copier, shard, column, captions)
@@ -86,7 +86,7 @@ def _write(
 
 def _caption_column(rows: ExportRows, copier: Copier) -> str:
     """The name of the new column, or the suffix of the new members. All shards share it."""
-    taken = {name.casefold() for shard in rows.revision.shards for name in copier.names_in(shard)}
+    taken = {name.casefold() for shard in rows.snapshot.shards for name in copier.names_in(shard)}
     if rows.settings.caption_column:
         asked = copier.spelt(rows.settings.caption_column)
         if asked.casefold() in taken:

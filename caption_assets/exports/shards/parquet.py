@@ -36,10 +36,10 @@ class ParquetCopier:
     usual = "caption"
 
     def __init__(self, rows: ExportRows) -> None:
-        revision = rows.revision
-        tree = open_tree(revision.manifest.listing.root)
+        snapshot = rows.snapshot
+        tree = open_tree(snapshot.manifest.listing.root)
         self._context = Context(
-            tree, as_listed(revision.settings.source, revision.shards[0]), revision.dataset.blobs
+            tree, as_listed(snapshot.settings.source, snapshot.shards[0]), snapshot.dataset.blobs
         )
         self._notes = rows.notes
 

@@ -35,8 +35,8 @@ class TarCopier:
     usual = "txt"
 
     def __init__(self, rows: ExportRows) -> None:
-        self._tree = open_tree(rows.revision.manifest.listing.root)
-        self._blobs = rows.revision.dataset.blobs
+        self._tree = open_tree(rows.snapshot.manifest.listing.root)
+        self._blobs = rows.snapshot.dataset.blobs
 
     def spelt(self, name: str) -> str:
         """Readers decode a member by its last extension, so a bare name gets `.txt`."""

@@ -21,48 +21,48 @@ from caption_assets.store.change_token import note_change
 from caption_assets.store.chunks import Chunk
 from caption_assets.store.records import IMPORTED, Record
 from caption_assets.store.reuse import ReuseIndex
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 _ROWS_AT_ONCE = 64
 
 
-def import_captions(revision: Revision, path: Path, notify: Notify) -> Counter[str]:
+def import_captions(snapshot: Snapshot, path: Path, notify: Notify) -> Counter[str]:
     """What became of each of their rows: `imported`, or the reason why not."""
-    if any(stage.is_judge or stage.settings.best_of > 1 for stage in revision.recipe.chat_stages):
+    if any(stage.is_judge or stage.settings.best_of > 1 for stage in snapshot.recipe.chat_stages):
         raise UsageError(
             "`import` calls no model, and this recipe's `verify` or `best_of` would. Import "
             "without them, then add them: the next run keeps the imported captions."
         )
-    with closing(Matching(path, revision.recipe.chat_stages)) as theirs:
-        for shard in revision.shards:
-            with closing(open_rows(revision, shard)) as reader:
-                wanted = [r for chunk in revision.chunks([shard]) for r in chunk.wanted().tolist()]
+    with closing(Matching(path, snapshot.recipe.chat_stages)) as theirs:
+        for shard in snapshot.shards:
+            with closing(open_rows(snapshot, shard)) as reader:
+                wanted = [r for chunk in snapshot.chunks([shard]) for r in chunk.wanted().tolist()]
                 # A table gives its URLs only as pictures; a tar's names need none read.
                 for row in reader.read(wanted, pictures=shard.kind not in (LOOSE, "tar")):
                     if (name := our_name(shard, row)) is None:
                         break
                     theirs.add_ours(name, shard.id, row.index)
-        asyncio.run(_take_in(revision, theirs, notify))
+        asyncio.run(_take_in(snapshot, theirs, notify))
         return theirs.outcomes()
 
 
-async def _take_in(revision: Revision, theirs: Matching, notify: Notify) -> None:
-    with closing(ReuseIndex(revision)) as reuse:
+async def _take_in(snapshot: Snapshot, theirs: Matching, notify: Notify) -> None:
+    with closing(ReuseIndex(snapshot)) as reuse:
         reuse.own.catch_up(notify)
-        async with RowPipeline(revision, Options("import"), reuse, notify) as pipeline:
-            for chunk in revision.chunks():
-                if records := [one async for one in _records(revision, chunk, theirs, pipeline)]:
-                    revision.results.seal(chunk, records)
-                    note_change(revision.dataset.storage)
+        async with RowPipeline(snapshot, Options("import"), reuse, notify) as pipeline:
+            for chunk in snapshot.chunks():
+                if records := [one async for one in _records(snapshot, chunk, theirs, pipeline)]:
+                    snapshot.results.seal(chunk, records)
+                    note_change(snapshot.dataset.storage)
 
 
 async def _records(
-    revision: Revision, chunk: Chunk, theirs: Matching, pipeline: RowPipeline
+    snapshot: Snapshot, chunk: Chunk, theirs: Matching, pipeline: RowPipeline
 ) -> AsyncIterator[Record]:
     if not (matches := theirs.matches(chunk)):
         return
-    priors = {record.row: record for record in revision.results.records(chunk)}
-    stages = revision.recipe.chat_stages
+    priors = {record.row: record for record in snapshot.results.records(chunk)}
+    stages = snapshot.recipe.chat_stages
 
     async def take(row: Row) -> Record | None:
         number, texts = matches[row.index]
@@ -82,7 +82,7 @@ async def _records(
             theirs.settle(number, "already_captioned")
         else:
             due.append(index)
-    with closing(open_rows(revision, chunk.shard)) as reader:
+    with closing(open_rows(snapshot, chunk.shard)) as reader:
         for start in range(0, len(due), _ROWS_AT_ONCE):
             rows = reader.read(due[start : start + _ROWS_AT_ONCE])
             for record in filter(None, await asyncio.gather(*map(take, rows))):

@@ -13,7 +13,7 @@ from caption_assets.errors import Alert, BudgetSpent, CaptionAssetsError, StoreE
 from caption_assets.pipeline.money.allowance import ROUNDING, Allowance, Limits
 from caption_assets.pipeline.money.quotes import Hold, Quote
 from caption_assets.pipeline.money.terms import budget_terms, out_of_money, require_prices
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.spending import Ledger, Spent
 
 _ACCOUNTS_TO_FOLD = 16
@@ -32,16 +32,16 @@ class Meter:
     """Use it from one event loop, and close it after the engines."""
 
     def __init__(
-        self, revision: Revision, limits: Limits, notify: Notify, *, is_try: bool = False
+        self, snapshot: Snapshot, limits: Limits, notify: Notify, *, is_try: bool = False
     ) -> None:
         """Raises UsageError if there is a limit, and some model's price is unknown."""
-        self.limits, self.settings = limits, revision.settings
-        self._revision, self._notify, self._is_try = revision, notify, is_try
+        self.limits, self.settings = limits, snapshot.settings
+        self._snapshot, self._notify, self._is_try = snapshot, notify, is_try
         if limits:
-            require_prices(revision, limits)
-        self._ledger = Ledger(revision.dataset)
+            require_prices(snapshot, limits)
+        self._ledger = Ledger(snapshot.dataset)
         if not is_try:
-            self._ledger.begin(revision)
+            self._ledger.begin(snapshot)
         self.allowance = Allowance(self._ledger, limits, is_try=is_try)
         if limits.budget is not None and self.allowance.has_gap:
             notify(Alert("Some earlier spending is not on record, so the budget leaves it out."))
@@ -96,7 +96,7 @@ class Meter:
             self._notify(Alert(f"Not all of this run's spending is on record. {error}"))
         with suppress(StoreError):  # Neither of these changes the sum.
             if is_used_up and not self._is_try:
-                terms = budget_terms(self._revision, self.settings.engine)
+                terms = budget_terms(self._snapshot, self.settings.engine)
                 await asyncio.to_thread(self._ledger.note_used_up, terms)
             if self.allowance.has_account and not self._is_try:
                 await asyncio.to_thread(self._ledger.fold, _ACCOUNTS_TO_FOLD)
@@ -119,7 +119,7 @@ class Meter:
         if hold is None:
             if self._in_flight:
                 return False
-            self._error = self._error or out_of_money(self._revision, self.limits, allowance)
+            self._error = self._error or out_of_money(self._snapshot, self.limits, allowance)
             waiter.turn.set_exception(type(self._error)(*self._error.args))
             return True
         self._need = max(self._need, self._held + hold.amount * len(self._queue))
@@ -131,7 +131,7 @@ class Meter:
         return True
 
     async def _keep_saving(self) -> None:
-        storage = self._revision.dataset.store.storage
+        storage = self._snapshot.dataset.store.storage
         while not self._closing.is_set():
             try:
                 if self.limits:

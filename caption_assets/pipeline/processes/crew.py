@@ -16,16 +16,16 @@ from caption_assets.pipeline.options import Event, Notice, Options, Progress
 from caption_assets.pipeline.processes.growth import Growth
 from caption_assets.pipeline.processes.messages import DRAIN, READY, Assignment, received, send
 from caption_assets.pipeline.stage_engines import split_into_passes
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 MOST_PROCESSES = 64
 _SHARED_OPTIONS = ("run_id", "retry_failed", "max_cost", "began")
 
 
-def most_processes(revision: Revision, options: Options) -> int:
+def most_processes(snapshot: Snapshot, options: Options) -> int:
     """One, where a second process would break a limit that the user set, or load a model again."""
-    engine, stages = revision.settings.engine, revision.recipe.stages
-    storage = revision.dataset.storage
+    engine, stages = snapshot.settings.engine, snapshot.recipe.stages
+    storage = snapshot.dataset.storage
     endpoints = (one for stage in stages for one in stage_endpoints(stage.settings, engine))
     if (
         options.processes == 1
@@ -98,15 +98,15 @@ class Crew:
         self._drained: set[_Extra] = set()
 
     @contextmanager
-    def at_work(self, revision: Revision, stop: threading.Event) -> Iterator[Options]:
+    def at_work(self, snapshot: Snapshot, stop: threading.Event) -> Iterator[Options]:
         """Gives this process's options. Enter it in the thread that will run the event loop."""
-        self._most = most_processes(revision, self._options)
+        self._most = most_processes(snapshot, self._options)
         if self._most == 1:
             yield self._options
             return
-        self._revision, self._growth = revision, Growth()
-        self._saved = revision.dataset.saved_settings()
-        self._has_uncounted = bool(revision.uncounted())
+        self._snapshot, self._growth = snapshot, Growth()
+        self._saved = snapshot.dataset.saved_settings()
+        self._has_uncounted = bool(snapshot.uncounted())
         try:
             yield dataclasses.replace(self._options, sharing=self._tick)
         except BudgetSpent:
@@ -167,13 +167,13 @@ class Crew:
         return self._growth.is_due(self._sharing, done, left)
 
     def _start_one(self) -> None:
-        options, dataset = self._options, self._revision.dataset
+        options, dataset = self._options, self._snapshot.dataset
         index, count = options.worker or (0, 1)
         # The number's bits in reverse put each new process half way between two earlier ones.
         offset = int(f"{1 + len(self._extras):06b}"[::-1], 2)
         own = {"worker": (index * MOST_PROCESSES + offset, count * MOST_PROCESSES)}
         shared = {name: getattr(options, name) for name in _SHARED_OPTIONS}
-        manifest = self._revision.manifest
+        manifest = self._snapshot.manifest
         job = Assignment(dataset.store.location, dataset.name, manifest, self._saved, shared | own)
         try:
             self._extras.append(_Extra(job, self._emit))

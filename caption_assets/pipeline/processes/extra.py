@@ -13,7 +13,7 @@ from caption_assets.pipeline.run import caption
 from caption_assets.pipeline.runtime import collect_rarely_until_exit
 from caption_assets.store.accounting import account
 from caption_assets.store.datasets import Dataset, Store
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 
 class _Assigned(Dataset):
@@ -41,8 +41,8 @@ def work(orders: IO[bytes], reports: IO[bytes]) -> None:
 
 
 def _caption(assignment: Assignment, inbox: Iterator[Any], reports: IO[bytes]) -> None:
-    revision = Revision(_Assigned(assignment), assignment.manifest)
-    tallies = account(revision)
+    snapshot = Snapshot(_Assigned(assignment), assignment.manifest)
+    tallies = account(snapshot)
     send(reports, READY)
     processes: int = next(inbox, 0)
     if not processes:
@@ -61,7 +61,7 @@ def _caption(assignment: Assignment, inbox: Iterator[Any], reports: IO[bytes]) -
         stop.set()
 
     threading.Thread(target=obey, daemon=True).start()
-    with closing(caption(revision, tallies, options, revision.uncounted())) as events:
+    with closing(caption(snapshot, tallies, options, snapshot.uncounted())) as events:
         for event in events:
             send(reports, event)
             if stop.is_set():

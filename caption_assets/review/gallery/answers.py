@@ -90,7 +90,7 @@ class Answers:
         places = [(chunk.shard.id, row) for chunk, row in listing.rows(start, start + count)]
         describer = asked.describer()
         entries, rows = describer.rows(places, asked.place.compare)
-        self.pictures.expect(asked.catalogue.revision, entries)
+        self.pictures.expect(asked.catalogue.snapshot, entries)
         return state | {"start": start, "rows": rows, "export_problem": describer.preview.problem}
 
     def terms(self, asked: Question) -> object:
@@ -102,7 +102,7 @@ class Answers:
 
     def history(self, asked: Question) -> object:
         now = asked.catalogue.now()
-        events = row_history(now.revision, now.edits, asked.catalogue.entry(asked.row, now))
+        events = row_history(now.snapshot, now.edits, asked.catalogue.entry(asked.row, now))
         return [event._asdict() for event in events]
 
     def edit(self, asked: Question) -> object:

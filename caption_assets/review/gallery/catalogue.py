@@ -18,7 +18,7 @@ from caption_assets.store.chunks import Chunk, Rows
 from caption_assets.store.datasets import Dataset
 from caption_assets.store.edits import Edits
 from caption_assets.store.left_out import Copies
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import ChunkTable, Entry
 
 _SNAPSHOTS_KEPT = 4
@@ -50,27 +50,27 @@ class _Held(NamedTuple):
 
 
 class Catalogue:
-    """One revision's rows, and the listing that each tab is on."""
+    """One snapshot's rows, and the listing that each tab is on."""
 
-    def __init__(self, revision: Revision) -> None:
-        self.revision = revision
-        self.snapshot = _snapshot(revision)
-        self.others = other_recipes(revision)
-        self.chunks = {(chunk.shard.id, chunk.number): chunk for chunk in revision.chunks()}
-        self._edits = Edits(revision.dataset.storage)
-        self._copies = Copies(revision)
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.snapshot_id = _id_of(snapshot)
+        self.others = other_recipes(snapshot)
+        self.chunks = {(chunk.shard.id, chunk.number): chunk for chunk in snapshot.chunks()}
+        self._edits = Edits(snapshot.dataset.storage)
+        self._copies = Copies(snapshot)
         self._lock = threading.Lock()
         self._held: OrderedDict[str, _Held] = OrderedDict()
 
     def now(self) -> Current:
-        return Current(self.revision, self._edits, self._copies)
+        return Current(self.snapshot, self._edits, self._copies)
 
     @cached_property
     def sidecars(self) -> SourceSidecars:
-        return SourceSidecars(self.revision, Notes())
+        return SourceSidecars(self.snapshot, Notes())
 
     def is_superseded(self) -> bool:
-        return _snapshot(Revision(self.revision.dataset)) != self.snapshot
+        return _id_of(Snapshot(self.snapshot.dataset)) != self.snapshot_id
 
     def listing(self, filters: Filters, place: Place) -> Listing:
         """The tab's own while its turn lasts. A new turn looks at the dataset afresh."""
@@ -93,8 +93,8 @@ class Catalogue:
         raise Stale("The list of matches is out of date. Reload the page, and select them again.")
 
     def _new(self, filters: Filters, turn: int) -> _Held:
-        now, revision = self.now(), self.revision
-        on_disk = dict(revision.stored(self.chunks.values()))
+        now, snapshot = self.now(), self.snapshot
+        on_disk = dict(snapshot.stored(self.chunks.values()))
         # A chunk with no file can still show skipped rows, and edits from an earlier recipe.
         looks_back = bool(self.others and now.edits.captions)
         stored = [
@@ -106,7 +106,7 @@ class Catalogue:
         for other in self._held.values():
             if (other.filters, other.version) == (filters, version) and other.listing.is_sound:
                 return other._replace(turn=turn)
-        listing = Listing(now, stored, filters.query(revision), filters.order(revision))
+        listing = Listing(now, stored, filters.query(snapshot), filters.order(snapshot))
         return _Held(turn, filters, version, listing)
 
     def _hold(self, tab: str, held: _Held) -> None:
@@ -135,7 +135,7 @@ class Catalogue:
         """Shards and rows, by chunk and in source order."""
         rows: dict[tuple[str, int], list[int]] = {}
         for shard, row in places:
-            rows.setdefault((shard, row // self.revision.manifest.chunk_size), []).append(row)
+            rows.setdefault((shard, row // self.snapshot.manifest.chunk_size), []).append(row)
         return [(chunk, rows[place]) for place, chunk in self.chunks.items() if place in rows]
 
     def entries(self, now: Current, names: Sequence[RowName]) -> list[Entry]:
@@ -152,7 +152,7 @@ class Catalogue:
         return self.entries(now or self.now(), [name])[0]
 
 
-class Snapshots:
+class Catalogues:
     """The catalogues that open pages are on. A page keeps its own until it is reloaded."""
 
     def __init__(self, dataset: Dataset) -> None:
@@ -160,32 +160,32 @@ class Snapshots:
         self._lock = threading.Lock()
         self._kept: OrderedDict[str, Catalogue] = OrderedDict()
 
-    def get(self, snapshot: str = "") -> Catalogue:
+    def get(self, snapshot_id: str = "") -> Catalogue:
         """By default the latest. One that has been dropped is made again from its manifest."""
         with self._lock:
-            if snapshot not in self._kept:
-                revision = self._revision(snapshot)
-                snapshot = snapshot or _snapshot(revision)
-                if snapshot not in self._kept:
-                    self._kept[snapshot] = Catalogue(revision)
-            self._kept.move_to_end(snapshot)
+            if snapshot_id not in self._kept:
+                snapshot = self._pinned(snapshot_id)
+                snapshot_id = snapshot_id or _id_of(snapshot)
+                if snapshot_id not in self._kept:
+                    self._kept[snapshot_id] = Catalogue(snapshot)
+            self._kept.move_to_end(snapshot_id)
             while len(self._kept) > _SNAPSHOTS_KEPT:
                 self._kept.popitem(last=False)[1].close()
-            return self._kept[snapshot]
+            return self._kept[snapshot_id]
 
     def close(self) -> None:
         for catalogue in list(self._kept.values()):
             catalogue.close()
 
-    def _revision(self, snapshot: str) -> Revision:
-        if not snapshot:
-            return Revision(self._dataset)
+    def _pinned(self, snapshot_id: str) -> Snapshot:
+        if not snapshot_id:
+            return Snapshot(self._dataset)
         try:
-            return Revision(self._dataset, self._dataset.manifest(int(snapshot.split("-")[0])))
+            return Snapshot(self._dataset, self._dataset.manifest(int(snapshot_id.split("-")[0])))
         except (StoreError, FileNotFoundError, ValueError):
             raise Stale("This page shows a revision that is gone. Reload the page.") from None
 
 
-def _snapshot(revision: Revision) -> str:
-    """A revision gains rows as runs count its shards."""
-    return f"{revision.manifest.number}-{len(revision.uncounted())}"
+def _id_of(snapshot: Snapshot) -> str:
+    """A snapshot gains rows as runs count its shards."""
+    return f"{snapshot.manifest.number}-{len(snapshot.uncounted())}"

@@ -5,30 +5,30 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from caption_assets.review.gallery.rows import RowName
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import ChunkTable, Entry, ResultsTable
 
 
-def other_recipes(revision: Revision) -> dict[str, Revision]:
-    """The last revision of each other recipe that has results, newest first."""
-    dataset = revision.dataset
-    wanted = set(dataset.storage.folders("results")) - {revision.manifest.recipe_id}
-    found: dict[str, Revision] = {}
+def other_recipes(snapshot: Snapshot) -> dict[str, Snapshot]:
+    """The last snapshot of each other recipe that has results, newest first."""
+    dataset = snapshot.dataset
+    wanted = set(dataset.storage.folders("results")) - {snapshot.manifest.recipe_id}
+    found: dict[str, Snapshot] = {}
     for number in reversed(dataset.manifest_numbers()):
         if len(found) == len(wanted):
             break
         manifest = dataset.manifest(number)
         if manifest.recipe_id in wanted - found.keys():
-            found[manifest.recipe_id] = Revision(dataset, manifest)
+            found[manifest.recipe_id] = Snapshot(dataset, manifest)
     return found
 
 
-def legend(revision: Revision, shown: Revision) -> dict[str, Any]:
+def legend(snapshot: Snapshot, shown: Snapshot) -> dict[str, Any]:
     """`differences` has each setting's name, its value in `shown`, and its value here."""
-    last = revision.recipe.caption_stage.settings
-    ours, theirs = _settings(shown), _settings(revision)
+    last = snapshot.recipe.caption_stage.settings
+    ours, theirs = _settings(shown), _settings(snapshot)
     return {
-        "id": revision.manifest.recipe_id,
+        "id": snapshot.manifest.recipe_id,
         "model": last.model,
         "prompts": last.prompts,
         "differences": [
@@ -39,10 +39,10 @@ def legend(revision: Revision, shown: Revision) -> dict[str, Any]:
     }
 
 
-def _settings(revision: Revision) -> dict[str, str]:
+def _settings(snapshot: Snapshot) -> dict[str, str]:
     """All but the caption's model and prompts, which a legend always shows."""
-    recipe = revision.recipe
-    values: dict[str, Any] = {"pictures": revision.settings.pictures.model_dump(mode="json")}
+    recipe = snapshot.recipe
+    values: dict[str, Any] = {"pictures": snapshot.settings.pictures.model_dump(mode="json")}
     for stage in recipe.stages:
         own = stage.settings.model_dump(mode="json", exclude={"endpoints", "model_folders"})
         if stage is recipe.caption_stage:
@@ -61,7 +61,7 @@ def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
             yield prefix + name, text
 
 
-def tables_in(other: Revision, shown: Revision, entries: Sequence[Entry]) -> Iterator[ChunkTable]:
+def tables_in(other: Snapshot, shown: Snapshot, entries: Sequence[Entry]) -> Iterator[ChunkTable]:
     """Where `other` may have these rows: in their own chunks, then in shards that only it has."""
     own = {(entry.chunk.shard.id, entry.chunk.number) for entry in entries}
     known = {shard.id for shard in shown.shards}
@@ -70,7 +70,7 @@ def tables_in(other: Revision, shown: Revision, entries: Sequence[Entry]) -> Ite
     yield from results.chunks(c for c in chunks if c.shard.id not in known)
 
 
-def counterparts(other: Revision, shown: Revision, entries: Sequence[Entry]) -> list[Entry | None]:
+def counterparts(other: Snapshot, shown: Snapshot, entries: Sequence[Entry]) -> list[Entry | None]:
     """For each row, that of `other` with the same pictures. A row with none goes by its place."""
     names = [RowName.of(entry) for entry in entries]
     wanted = {name.content for name in names}

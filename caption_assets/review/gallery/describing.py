@@ -43,17 +43,17 @@ class Describer:
         self._catalogue = catalogue
         self._now = now = catalogue.now()
         self.preview = ExportPreview(now, shaping)
-        self._groups = DuplicateGroups(now.revision) if filters.show == "duplicates" else None
-        asked = {filters.sort, *(c.column.name for c in filters.query(now.revision).conditions)}
+        self._groups = DuplicateGroups(now.snapshot) if filters.show == "duplicates" else None
+        asked = {filters.sort, *(c.column.name for c in filters.query(now.snapshot).conditions)}
         asked |= {"sharpness", "width", "height"} if self._groups else set()
         self._columns = [
             column
-            for name, column in columns_of(now.revision).items()
+            for name, column in columns_of(now.snapshot).items()
             if (name in asked or (column.worst and name != "sharpness")) and name not in _IN_VIEW
         ]
-        judges = caption_judges(now.revision)
+        judges = caption_judges(now.snapshot)
         self._verifiers = {one.name: one for one in judges if isinstance(one, VerifyStage)}
-        self._scores_flags = caption_flags(now.revision)
+        self._scores_flags = caption_flags(now.snapshot)
 
     def rows(
         self, places: Sequence[tuple[str, int]], compare: str = ""
@@ -69,7 +69,7 @@ class Describer:
         if compare:
             if compare not in catalogue.others:
                 raise UsageError("The dataset has no results of that recipe. Choose another.")
-            others = counterparts(catalogue.others[compare], catalogue.revision, entries)
+            others = counterparts(catalogue.others[compare], catalogue.snapshot, entries)
             for (_, row), other in zip(found, others, strict=True):
                 row["other"] = other and outcome(other)
         by_place = {RowName.of(entry)[:2]: row for entry, row in found}
@@ -104,7 +104,7 @@ class Describer:
 
     def _outputs(self, entry: Entry) -> list[dict[str, Any]]:
         """Only a chat stage's `prompt` is words: others hold a digest."""
-        stages = self._now.revision.recipe.stages
+        stages = self._now.snapshot.recipe.stages
         silent = {stage.name for stage in stages if stage.settings.step_kind != "chat"}
         return [
             {"field": one.field, "model": one.model, "text": one.text}

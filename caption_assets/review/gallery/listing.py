@@ -54,9 +54,9 @@ class Listing:
     def __init__(self, now: Current, stored: list[Listed], query: Query, order: Order) -> None:
         self._now = now
         self._stored, self._query, self._order = stored, query, order
-        self._size = now.revision.manifest.chunk_size
-        self._threads = now.revision.results.storage.threads
-        self._groups = DuplicateGroups(now.revision)
+        self._size = now.snapshot.manifest.chunk_size
+        self._threads = now.snapshot.results.storage.threads
+        self._groups = DuplicateGroups(now.snapshot)
         self._parts: list[range | Rows] = []
         self._ends = [0]
         self._scanned = 0
@@ -141,7 +141,7 @@ class Listing:
 
     def _all_rows(self) -> None:
         """A chunk that is complete need not be read."""
-        tallies = account(self._now.revision, (chunk for chunk, _ in self._stored))
+        tallies = account(self._now.snapshot, (chunk for chunk, _ in self._stored))
         whole = {c for c, tally in tallies.items() if not (tally.missing or c.left_out)}
 
         def places(position: int) -> range | Rows:

@@ -17,24 +17,24 @@ from caption_assets.store.tally import add_up
 
 def overview(catalogue: Catalogue, since: str, redo: dict[str, Any]) -> dict[str, Any] | None:
     """None while `since` is still its `version`. Finding that out lists no result file."""
-    revision, edits = catalogue.revision, catalogue.now().edits
-    dataset = revision.dataset
+    snapshot, edits = catalogue.snapshot, catalogue.now().edits
+    dataset = snapshot.dataset
     workers = live_workers(dataset.storage)
     latest = max(dataset.manifest_numbers(), default=0)
     version = digest(read_token(dataset.storage).hex(), edits.number, latest, len(workers), redo)
     if version == since and not workers:
         return None
-    kinds = {stage.field: stage for stage in revision.recipe.stages}
-    exports = revision.settings.exports.items()
+    kinds = {stage.field: stage for stage in snapshot.recipe.stages}
+    exports = snapshot.settings.exports.items()
     fields = {"prefix", "suffix", "template", "max_clip_tokens"}
     return {
         "version": version,
-        "name": revision.name,
-        "dataset": revision.manifest.dataset_id,
-        "snapshot": catalogue.snapshot,
+        "name": snapshot.name,
+        "dataset": snapshot.manifest.dataset_id,
+        "snapshot": catalogue.snapshot_id,
         "superseded": catalogue.is_superseded(),
-        "tally": msgspec.structs.asdict(add_up(account(revision).values())),
-        "skipped_for": revision.skipped_for(),
+        "tally": msgspec.structs.asdict(add_up(account(snapshot).values())),
+        "skipped_for": snapshot.skipped_for(),
         "marks": {
             "edited": len(edits.captions.keys() - edits.passed_on),
             "reviewed": len(edits.reviewed),
@@ -42,7 +42,7 @@ def overview(catalogue: Catalogue, since: str, redo: dict[str, Any]) -> dict[str
         },
         "last_change": edits.number,
         "run": {"workers": len(workers), "rate": sum(one.rate for one in workers)} | redo,
-        "recipes": [legend(each, revision) for each in (revision, *catalogue.others.values())],
+        "recipes": [legend(each, snapshot) for each in (snapshot, *catalogue.others.values())],
         "columns": [
             {
                 "name": name,
@@ -50,7 +50,7 @@ def overview(catalogue: Catalogue, since: str, redo: dict[str, Any]) -> dict[str
                 "kind": kinds[name].settings.step_kind if name in kinds else "",
                 "threshold": getattr(kinds.get(name), "threshold", None),
             }
-            for name, column in columns_of(revision).items()
+            for name, column in columns_of(snapshot).items()
         ],
         "exports": {name: one.model_dump(include=fields) for name, one in exports},
         "export_command": dataset.command("export"),

@@ -10,7 +10,7 @@ from caption_assets.errors import CaptionAssetsError
 from caption_assets.review.gallery.rows import RowName
 from caption_assets.review.thumbnails import LARGE, SMALL, Thumbnails, thumbnails
 from caption_assets.settings.pictures import PictureSettings
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import Entry
 
 _MOST_KEPT = 1000
@@ -25,11 +25,11 @@ class Pictures:
         self._lock = threading.Lock()
         self._turns = {size: threading.Semaphore(_BATCHES_AT_ONCE) for size in (SMALL, LARGE)}
 
-    def expect(self, revision: Revision, entries: Sequence[Entry]) -> None:
+    def expect(self, snapshot: Snapshot, entries: Sequence[Entry]) -> None:
         """Start on the small pictures that are not at hand, or that could not be had last time."""
         with self._lock:
             new = [entry for entry in entries if entry.record.pictures and not self._has(entry)]
-            for entry, future in zip(new, self._start(revision, new, SMALL), strict=True):
+            for entry, future in zip(new, self._start(snapshot, new, SMALL), strict=True):
                 self._kept[RowName.of(entry)] = future
             while len(self._kept) > _MOST_KEPT:
                 self._kept.popitem(last=False)
@@ -37,15 +37,15 @@ class Pictures:
     def expected(self, name: RowName) -> Future[Thumbnails] | None:
         return self._kept.get(name)
 
-    def make(self, revision: Revision, entry: Entry, *, large: bool) -> Future[Thumbnails]:
-        return self._start(revision, [entry], LARGE if large else SMALL)[0]
+    def make(self, snapshot: Snapshot, entry: Entry, *, large: bool) -> Future[Thumbnails]:
+        return self._start(snapshot, [entry], LARGE if large else SMALL)[0]
 
     def _has(self, entry: Entry) -> bool:
         future = self.expected(RowName.of(entry))
         return future is not None and not (future.done() and future.result().problem)
 
     def _start(
-        self, revision: Revision, entries: Sequence[Entry], size: PictureSettings
+        self, snapshot: Snapshot, entries: Sequence[Entry], size: PictureSettings
     ) -> list[Future[Thumbnails]]:
         futures = [Future[Thumbnails]() for _ in entries]
         for future in futures:
@@ -54,7 +54,7 @@ class Pictures:
         def work() -> None:
             problem = "The picture could not be read."
             try:
-                with self._turns[size], closing(thumbnails(revision, entries, size)) as made:
+                with self._turns[size], closing(thumbnails(snapshot, entries, size)) as made:
                     for future, result in zip(futures, made, strict=True):
                         future.set_result(result)
             except CaptionAssetsError as error:

@@ -17,7 +17,7 @@ from caption_assets.media.loader import MediaLoader
 from caption_assets.media.video import Span
 from caption_assets.review.gallery.rows import RowName
 from caption_assets.sources.clips.files import PIECE_BYTES, as_row_errors
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import Entry
 
 _CONVERTED_SECONDS = 300
@@ -33,13 +33,13 @@ class Playback:
         self._kept: OrderedDict[tuple[RowName, bool], LocalClip] = OrderedDict()
 
     async def send(
-        self, request: web.Request, revision: Revision, entry: Entry, *, convert: bool
+        self, request: web.Request, snapshot: Snapshot, entry: Entry, *, convert: bool
     ) -> web.StreamResponse:
         """`convert` is for a browser that has no decoder for the clip's own file."""
         name = RowName.of(entry), convert
         try:
             clip = self._kept.pop(name, None) or await _while_connected(
-                request, original_clip(revision, entry, partial(_playable, convert=convert))
+                request, original_clip(snapshot, entry, partial(_playable, convert=convert))
             )
             self._kept[name] = clip
             while len(self._kept) > _MOST_KEPT:

@@ -24,7 +24,7 @@ from caption_assets.review.redo import mark_for_redo
 from caption_assets.review.rules import preview_rule, set_rule
 from caption_assets.review.undo import last_change, last_undo, undo
 from caption_assets.store.edits import BY_HAND, laid_over
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import Entry
 
 _PREVIEW_ROWS = 5000
@@ -81,23 +81,23 @@ class Saver:
     def save(
         self, catalogue: Catalogue, name: RowName, correction: Correction
     ) -> tuple[Entry, Done]:
-        revision = catalogue.revision
+        snapshot = catalogue.snapshot
         with self._lock:
             now = catalogue.now()
             entry = catalogue.entry(name, now)
-            if _has_another_picture_now(revision, entry):
+            if _has_another_picture_now(snapshot, entry):
                 raise Stale(PICTURE_CHANGED)
             shown: dict[int, str | None] = {**laid_over(entry.edit, entry.model_captions)}
             if (correction.position, correction.replaces) not in (shown or {0: None}).items():
                 raise Stale("This caption has changed since you began.", entry)
             edit = with_captions(entry, {correction.position: correction.text})
             done = save_edit(now, entry, edit, dismissed=correction.dismissed)
-            reconcile_chunk(revision.results, entry.chunk, now.follower.state())
+            reconcile_chunk(snapshot.results, entry.chunk, now.follower.state())
             by_model = entry.record.status == "captioned" and BY_HAND not in entry.record.flags
             done.needs_reconciling = correction.text is None or not by_model
-        keep_likenesses(revision, done.newly_edited)
+        keep_likenesses(snapshot, done.newly_edited)
         if done.needs_reconciling:
-            self._reconcile_soon(revision)
+            self._reconcile_soon(snapshot)
         return entry, done
 
     def preview(
@@ -125,13 +125,13 @@ class Saver:
                 done = self._redo(catalogue, now, rows)
             else:
                 done = _rewrite(now, rows, action)
-        return self._settled(catalogue.revision, done)
+        return self._settled(catalogue.snapshot, done)
 
     def undo(self, catalogue: Catalogue, number: int | None, *, again: bool) -> Done:
         with self._lock:
             now = catalogue.now()
             done = undo(now, number or (last_undo if again else last_change)(now), self._notify)
-        return self._settled(catalogue.revision, done)
+        return self._settled(catalogue.snapshot, done)
 
     def _redo(self, catalogue: Catalogue, now: Current, rows: Iterable[Entry]) -> Done:
         if catalogue.is_superseded():
@@ -143,20 +143,20 @@ class Saver:
             marked.action += f". Your edits will still win in {marked.edited:,} of them"
         return Done(marked.number, marked.action, marked.rows)
 
-    def _settled(self, revision: Revision, done: Done) -> Done:
+    def _settled(self, snapshot: Snapshot, done: Done) -> Done:
         """A small dataset is in step before the page looks again."""
         if done.needs_reconciling:
-            wait([self._reconcile_soon(revision)], _SWEEP_PATIENCE_SECONDS)
+            wait([self._reconcile_soon(snapshot)], _SWEEP_PATIENCE_SECONDS)
         if done.newly_edited:
-            self._background.submit(keep_likenesses, revision, done.newly_edited)
+            self._background.submit(keep_likenesses, snapshot, done.newly_edited)
         return done
 
-    def _reconcile_soon(self, revision: Revision) -> Future[None]:
+    def _reconcile_soon(self, snapshot: Snapshot) -> Future[None]:
         """For copies in other chunks and recipes. It reads every result, so no request waits."""
 
         def sweep() -> None:
             try:
-                reconcile(revision)
+                reconcile(snapshot)
             except CaptionAssetsError as error:
                 self._notify(str(error))
 
@@ -186,9 +186,9 @@ def _chosen(
     return (entry for entry in entries if (entry.record.shard, entry.record.row) not in spared)
 
 
-def _has_another_picture_now(shown: Revision, entry: Entry) -> bool:
-    """Whether a later revision has given the row's key to another picture, and lost this one."""
-    latest = Revision(shown.dataset)
+def _has_another_picture_now(shown: Snapshot, entry: Entry) -> bool:
+    """Whether a later snapshot has given the row's key to another picture, and lost this one."""
+    latest = Snapshot(shown.dataset)
     if latest.manifest.number == shown.manifest.number:
         return False
     row = {"content": RowName.of(entry).content}

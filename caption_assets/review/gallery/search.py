@@ -10,7 +10,7 @@ from caption_assets.review.columns import column_named
 from caption_assets.review.gallery.listing import Order
 from caption_assets.review.selection import Condition, Mark, Query
 from caption_assets.store.records import Status
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 _Text = Annotated[str, msgspec.Meta(max_length=1000)]
@@ -34,7 +34,7 @@ class Filters(msgspec.Struct, frozen=True):
     sort: str = ""
     desc: bool = False
 
-    def query(self, revision: Revision) -> Query:
+    def query(self, snapshot: Snapshot) -> Query:
         tests = filter(str.strip, self.filter.splitlines())
         return Query(
             anywhere=self.q.strip(),
@@ -46,13 +46,13 @@ class Filters(msgspec.Struct, frozen=True):
             flag=self.flag,
             min_words=self.min,
             max_words=self.max,
-            conditions=tuple(Condition.parse(revision, test) for test in tests),
+            conditions=tuple(Condition.parse(snapshot, test) for test in tests),
         )
 
-    def order(self, revision: Revision) -> Order:
+    def order(self, snapshot: Snapshot) -> Order:
         if self.show == "duplicates":
             return Order(duplicates=True)
-        return Order(column_named(revision, self.sort), self.desc) if self.sort else Order()
+        return Order(column_named(snapshot, self.sort), self.desc) if self.sort else Order()
 
 
 class Place(msgspec.Struct, frozen=True):

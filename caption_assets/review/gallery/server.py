@@ -16,14 +16,14 @@ from aiohttp.typedefs import Handler
 from caption_assets.digests import digest
 from caption_assets.errors import CaptionAssetsError, UsageError
 from caption_assets.review.gallery.answers import Answers, Question
-from caption_assets.review.gallery.catalogue import Catalogue, Snapshots, Stale
+from caption_assets.review.gallery.catalogue import Catalogue, Catalogues, Stale
 from caption_assets.review.gallery.pictures import Pictures
 from caption_assets.review.gallery.playback import Playback
 from caption_assets.review.gallery.redo_runs import RedoRuns
 from caption_assets.review.gallery.rows import RowName
 from caption_assets.review.gallery.saving import Saver
 from caption_assets.review.gallery.search import parsed
-from caption_assets.store.revision import Revision
+from caption_assets.store.snapshot import Snapshot
 
 _KINDS = {"js": "text/javascript", "css": "text/css"}
 _FILES = {
@@ -59,7 +59,7 @@ _PORTS_TRIED = 200
 
 
 async def serve(
-    revision: Revision,
+    snapshot: Snapshot,
     port: int | None,
     announce: Callable[[str], None],
     notify: Callable[[str], None],
@@ -69,12 +69,12 @@ async def serve(
 
     `redo_command` captions the rows that the page sends back. Without it they stay missing.
     """
-    listener = _listen(_usual_ports(revision) if port is None else [port])
+    listener = _listen(_usual_ports(snapshot) if port is None else [port])
     token = secrets.token_urlsafe(16)
     with listener, ThreadPoolExecutor(1, "reconcile") as background:
-        runs, snapshots = RedoRuns(redo_command), Snapshots(revision.dataset)
+        runs, catalogues = RedoRuns(redo_command), Catalogues(snapshot.dataset)
         answers = Answers(Saver(background, runs, notify), runs, Pictures())
-        app = _Gallery(snapshots, answers).application(token)
+        app = _Gallery(catalogues, answers).application(token)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
         await runner.setup()
         try:
@@ -83,13 +83,13 @@ async def serve(
             await asyncio.Event().wait()
         finally:
             runs.stop()
-            snapshots.close()
+            catalogues.close()
             await runner.cleanup()
 
 
-def _usual_ports(revision: Revision) -> range:
+def _usual_ports(snapshot: Snapshot) -> range:
     """The same at each start, because a browser keeps unsaved drafts by port."""
-    first = _PORTS[int(digest(revision.manifest.dataset_id), 16) % len(_PORTS)]
+    first = _PORTS[int(digest(snapshot.manifest.dataset_id), 16) % len(_PORTS)]
     return range(first, first + _PORTS_TRIED)
 
 
@@ -106,8 +106,8 @@ def _listen(ports: Sequence[int]) -> socket.socket:
 class _Gallery:
     """The handlers of the gallery's requests."""
 
-    def __init__(self, snapshots: Snapshots, answers: Answers) -> None:
-        self._snapshots = snapshots
+    def __init__(self, catalogues: Catalogues, answers: Answers) -> None:
+        self._catalogues = catalogues
         self._answers = answers
         self._pictures = answers.pictures
         self._playback = Playback()
@@ -154,7 +154,7 @@ class _Gallery:
 
     async def _catalogue(self, request: web.Request) -> Catalogue:
         """A page's first request names no snapshot, and so gets the latest."""
-        return await asyncio.to_thread(self._snapshots.get, request.query.get("snapshot", ""))
+        return await asyncio.to_thread(self._catalogues.get, request.query.get("snapshot", ""))
 
     async def _picture(self, request: web.Request) -> web.Response:
         large = request.match_info["size"] == "large"
@@ -162,7 +162,7 @@ class _Gallery:
         if making is None:
             catalogue = await self._catalogue(request)
             entry = await asyncio.to_thread(catalogue.entry, _row_of(request))
-            making = self._pictures.make(catalogue.revision, entry, large=large)
+            making = self._pictures.make(catalogue.snapshot, entry, large=large)
         made, index = await asyncio.wrap_future(making), int(request.match_info["index"])
         if index >= len(made.jpegs):
             return _json({"error": made.problem or "The row has no such picture."}, 404)
@@ -172,7 +172,7 @@ class _Gallery:
         catalogue = await self._catalogue(request)
         entry = await asyncio.to_thread(catalogue.entry, _row_of(request))
         convert = request.match_info["form"] == "converted"
-        return await self._playback.send(request, catalogue.revision, entry, convert=convert)
+        return await self._playback.send(request, catalogue.snapshot, entry, convert=convert)
 
 
 @web.middleware

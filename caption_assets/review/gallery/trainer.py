@@ -17,14 +17,14 @@ class ExportPreview:
     """Shapes rows with the exports' own code. A mistake in the settings only sets `problem`."""
 
     def __init__(self, now: Current, shaping: Shaping) -> None:
-        saved = now.revision.settings.exports.get(shaping.export) or ExportSettings(to="preview")
+        saved = now.snapshot.settings.exports.get(shaping.export) or ExportSettings(to="preview")
         template = shaping.template if shaping.template.strip() else None
         own = {"prefix": shaping.prefix, "suffix": shaping.suffix, "template": template}
         self._rows: ExportRows | None = None
         self.problem: str | None = None
         try:
             settings = saved.model_copy(update=own)
-            self._rows = ExportRows(now.revision, settings, lambda _: None, now.edits)
+            self._rows = ExportRows(now.snapshot, settings, lambda _: None, now.edits)
         except UsageError as error:
             self.problem = str(error)
 

@@ -16,10 +16,10 @@ NAME = "<script>window.ran = 1<script>\"'.jpg"
 
 
 def test_search_and_edit_from_the_keyboard_reach_the_next_export(tmp_path, endpoint, page):
-    revision = aside(
+    snapshot = aside(
         captioned, write_folder(tmp_path / "photos", range(60)), endpoint, chunk_size=25
     )
-    with gallery(revision) as client:
+    with gallery(snapshot) as client:
         page.goto(client.address)
         assert len(keys_shown(page)) == 48
         page.keyboard.press("n")
@@ -65,12 +65,12 @@ def test_markup_in_a_caption_or_a_file_name_stays_text(tmp_path, endpoint, page)
     (tmp_path / "photos").mkdir()
     (tmp_path / "photos" / NAME).write_bytes(painted(1))
     endpoint.script = lambda _: CAPTION
-    revision = aside(
+    snapshot = aside(
         captioned, tmp_path / "photos", endpoint, prompts=["<script>window.ran = 1</script>"]
     )
     cli("report", "set")
     finish(start("try", "set"))
-    with gallery(revision) as client:
+    with gallery(snapshot) as client:
         pages = [Path(name).absolute().as_uri() for name in ("set-report.html", "set-try.html")]
         for address in (*pages, f"{client.address}?q=<script>"):
             page.goto(address)

@@ -103,8 +103,8 @@ def test_doubtful_sentences_are_marked_until_a_person_rewrites_them(endpoint, pa
 
 
 def test_near_duplicates_stand_side_by_side_and_the_blurriest_comes_first(endpoint, page):
-    revision = aside(captioned, pictures.mixed_folder(), endpoint, skip=["duplicate"])
-    with gallery(revision) as client:
+    snapshot = aside(captioned, pictures.mixed_folder(), endpoint, skip=["duplicate"])
+    with gallery(snapshot) as client:
         assert visit(page, f"{client.address}?show=duplicates") == ["b-best.jpg", "a-copy.jpg"]
         best, copy = (one.bounding_box() for one in page.locator(".card").all())
         assert best["y"] == copy["y"]
@@ -144,8 +144,8 @@ def test_a_key_takes_the_sidecar_or_the_model_and_the_export_follows(endpoint, p
 
 def test_a_tag_is_found_in_the_panel_and_changed_in_all_that_match(endpoint, page):
     endpoint.script = lambda request: f"cat, {['red hat', 'hat'][request.numbers[0] % 2]}, mat"
-    revision = aside(captioned, write_folder(Path("photos"), range(1, 7)), endpoint)
-    with gallery(revision) as client:
+    snapshot = aside(captioned, write_folder(Path("photos"), range(1, 7)), endpoint)
+    with gallery(snapshot) as client:
         visit(page, client.address)
         page.get_by_role("button", name="hat 3", exact=True).click()
         assert keys_shown(page) == ["00001.jpg", "00003.jpg", "00005.jpg"]
@@ -155,7 +155,7 @@ def test_a_tag_is_found_in_the_panel_and_changed_in_all_that_match(endpoint, pag
         page.get_by_role("button", name="Apply").click()
         told(page, "Added the tag 'ohwx' to 2 rows.")
         tagged = [
-            key for key, [text] in captions(revision).items() if text == "ohwx, cat, hat, mat"
+            key for key, [text] in captions(snapshot).items() if text == "ohwx, cat, hat, mat"
         ]
         assert tagged == ["00001.jpg", "00005.jpg"]
         page.keyboard.press("w")
@@ -167,8 +167,8 @@ def test_a_tag_is_found_in_the_panel_and_changed_in_all_that_match(endpoint, pag
 
 
 def test_reviewing_goes_on_across_pages_and_passes_over_no_row(endpoint, page):
-    revision = aside(captioned, write_folder(Path("photos"), range(1, 51)), endpoint)
-    with gallery(revision) as client:
+    snapshot = aside(captioned, write_folder(Path("photos"), range(1, 51)), endpoint)
+    with gallery(snapshot) as client:
         page.route("**/small/**", lambda route: route.fulfill(body=painted(0)))
         visit(page, f"{client.address}?show=unreviewed")
         press(page, "00047.jpg", "r")
@@ -183,11 +183,11 @@ def test_reviewing_goes_on_across_pages_and_passes_over_no_row(endpoint, page):
 
 
 def test_a_run_shows_its_progress_and_rows_are_captioned_again(endpoint, page):
-    revision = aside(added, write_folder(Path("photos"), [1, 2]), endpoint)
+    snapshot = aside(added, write_folder(Path("photos"), [1, 2]), endpoint)
     with view() as address, ThreadPoolExecutor(1) as pool:
         assert visit(page, address) == []
         with held_back(endpoint):
-            pool.submit(caption_missing, revision)
+            pool.submit(caption_missing, snapshot)
             page.get_by_text("Captioning: 0 of 2").wait_for()
         expect(page.locator("#rows .key")).to_have_count(2)
 

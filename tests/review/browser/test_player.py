@@ -44,7 +44,7 @@ def test_files_spans_and_codecs_that_the_browser_lacks_all_play(endpoint, page):
     clips.write_clip("in/f.mp4", 51)
     Path("in/metadata.csv").write_text("file_name,start,end\nb.webm,2,4\n")
     aside(clips.run, "in", endpoint)
-    with gallery(ca.load("clips").revision) as client:
+    with gallery(ca.load("clips").snapshot) as client:
         page.goto(client.address)
         assert len(keys_shown(page)) == page.locator(".card .frame.clip img").count() == 6
         Path("in/f.mp4").unlink()

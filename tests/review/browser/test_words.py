@@ -20,8 +20,8 @@ pytestmark = pytest.mark.heavy
 
 def test_a_replaced_picture_refuses_the_save_and_gets_its_own_thumbnail(tmp_path, endpoint, page):
     photos = write_folder(tmp_path / "photos", [1])
-    revision = aside(captioned, photos, endpoint)
-    with gallery(revision) as client:
+    snapshot = aside(captioned, photos, endpoint)
+    with gallery(snapshot) as client:
         page.goto(client.address)
         keys_shown(page)
         write(page, "00001.jpg", "The first picture.")
@@ -37,13 +37,13 @@ def test_a_replaced_picture_refuses_the_save_and_gets_its_own_thumbnail(tmp_path
         assert drafts(page) == []
         page.get_by_text("1 unsaved draft").click()
         assert "The first picture." in page.inner_text("#drafts")
-    assert not load_edits(revision.dataset.storage)
+    assert not load_edits(snapshot.dataset.storage)
 
 
 def test_two_tabs_keep_their_snapshots_and_never_overwrite_unseen(tmp_path, endpoint, page):
     photos = write_folder(tmp_path / "photos", range(3))
-    revision = aside(captioned, photos, endpoint)
-    with gallery(revision) as client, ThreadPoolExecutor(1) as pool:
+    snapshot = aside(captioned, photos, endpoint)
+    with gallery(snapshot) as client, ThreadPoolExecutor(1) as pool:
         other = page.context.new_page()
         for tab in (page, other):
             tab.goto(client.address)
@@ -61,7 +61,7 @@ def test_two_tabs_keep_their_snapshots_and_never_overwrite_unseen(tmp_path, endp
         other.keyboard.press("Enter")
         assert "A heron." in other.inner_text("[role=alert]:visible")
         assert drafts(other) == ["A stork."]
-        assert captions(revision)["00000.jpg"] == ["A heron."]
+        assert captions(snapshot)["00000.jpg"] == ["A heron."]
         other.keyboard.press("Enter")
         other.wait_for_selector(".editor", state="detached")
     written = [["A stork."], ["An egret."], ["A picture of number 2."]]
@@ -90,8 +90,8 @@ def test_two_tabs_each_keep_their_draft_of_one_caption(tmp_path, endpoint, page)
 
 
 def test_a_replacement_is_applied_only_as_it_was_previewed(tmp_path, endpoint, page):
-    revision = aside(captioned, write_folder(tmp_path / "photos", [1, 2]), endpoint)
-    with gallery(revision) as client:
+    snapshot = aside(captioned, write_folder(tmp_path / "photos", [1, 2]), endpoint)
+    with gallery(snapshot) as client:
         visit(page, client.address)
         page.keyboard.type("fnumber 1")
         page.get_by_label("Replace with").fill("a stork")
@@ -99,7 +99,7 @@ def test_a_replacement_is_applied_only_as_it_was_previewed(tmp_path, endpoint, p
         cli("edit", "set", "00002.jpg", "My number 1 heron.")
         page.keyboard.press("Enter")
         page.get_by_text("nothing was applied. This changes 2 of 2 rows.").wait_for()
-        assert captions(revision)["00002.jpg"] == ["My number 1 heron."]
+        assert captions(snapshot)["00002.jpg"] == ["My number 1 heron."]
         page.keyboard.press("Enter")
         told(page, "in 2 rows")
 
@@ -107,8 +107,8 @@ def test_a_replacement_is_applied_only_as_it_was_previewed(tmp_path, endpoint, p
 def test_a_draft_survives_whatever_the_page_does(tmp_path, endpoint, page):
     photos = write_folder(tmp_path / "photos", range(50))
     (photos / "00000-copy.jpg").write_bytes(painted(0))
-    revision = aside(captioned, photos, endpoint)
-    with gallery(revision) as client:
+    snapshot = aside(captioned, photos, endpoint)
+    with gallery(snapshot) as client:
         page.goto(client.address)
         keys_shown(page)
         write(page, "00000.jpg", "A her")
@@ -152,8 +152,8 @@ def test_a_draft_survives_whatever_the_page_does(tmp_path, endpoint, page):
 
 
 def test_a_slip_of_the_hand_loses_no_words(tmp_path, endpoint, page):
-    revision = aside(captioned, write_folder(tmp_path / "photos", [1, 2]), endpoint)
-    with gallery(revision) as client:
+    snapshot = aside(captioned, write_folder(tmp_path / "photos", [1, 2]), endpoint)
+    with gallery(snapshot) as client:
         visit(page, client.address)
         write(page, "00001.jpg", "A heron.")
         page.keyboard.press("Escape")
@@ -176,16 +176,16 @@ def test_a_slip_of_the_hand_loses_no_words(tmp_path, endpoint, page):
         page.keyboard.type("a cat ")
         assert page.text_content("#question").startswith("Ask the model again about 1 row?")
         save(page, "00002.jpg", "A crane.")
-    assert captions(revision)["00001.jpg"] == ["An egret."]
-    assert tally(revision).missing == 0
+    assert captions(snapshot)["00001.jpg"] == ["An egret."]
+    assert tally(snapshot).missing == 0
 
 
 def test_each_of_three_captions_is_edited_and_withdrawn_alone(tmp_path, endpoint, page):
     photos = write_folder(tmp_path / "photos", [1])
     (photos / "copy.jpg").write_bytes(painted(1))
-    revision = aside(captioned, photos, endpoint, prompts=["One.", "Two.", "Three."])
+    snapshot = aside(captioned, photos, endpoint, prompts=["One.", "Two.", "Three."])
     own = "A picture of number 1."
-    with gallery(revision) as client:
+    with gallery(snapshot) as client:
         page.goto(client.address)
         keys_shown(page)
         save(page, "00001.jpg", "Second.", "2")
@@ -195,18 +195,18 @@ def test_each_of_three_captions_is_edited_and_withdrawn_alone(tmp_path, endpoint
         page.get_by_role("button", name="Withdraw edit").click()
         page.wait_for_selector(".editor", state="detached")
         expect(page.locator("#rows .text")).to_have_text([own, own, "Third."] * 2)
-    assert captions(revision)["copy.jpg"] == [own, own, "Third."]
+    assert captions(snapshot)["copy.jpg"] == [own, own, "Third."]
 
 
 def test_a_tab_from_before_a_restart_says_so_and_hands_its_draft_on(tmp_path, endpoint, page):
-    revision = aside(captioned, write_folder(tmp_path / "photos", [1]), endpoint)
-    with gallery(revision) as client:
+    snapshot = aside(captioned, write_folder(tmp_path / "photos", [1]), endpoint)
+    with gallery(snapshot) as client:
         page.goto(client.address)
         keys_shown(page)
     write(page, "00001.jpg", "A heron.")
     page.keyboard.press("Enter")
     assert "still running" in page.inner_text("[role=alert]:visible")
-    with gallery(revision) as client:
+    with gallery(snapshot) as client:
         page.reload()
         assert page.inner_text("body").startswith("This address is incomplete, or is from an")
         page.goto(client.address)
@@ -218,8 +218,8 @@ def test_a_url_that_serves_another_picture_is_found_and_gets_its_own_thumbnail(e
     settings = {"download": {"allow_private_hosts": True}}
     with PictureHost() as host:
         Path("urls.txt").write_text(f"{host.url(1)}\n{host.url(22)}\n", encoding="utf-8")
-        revision = aside(captioned, "urls.txt", endpoint, **settings)
-        with gallery(revision) as client:
+        snapshot = aside(captioned, "urls.txt", endpoint, **settings)
+        with gallery(snapshot) as client:
             [key] = visit(page, f"{client.address}?q={host.url(1)}")
             write(page, key, "The first picture.")
             host.picture = lambda _: painted(7)
@@ -232,13 +232,13 @@ def test_a_url_that_serves_another_picture_is_found_and_gets_its_own_thumbnail(e
                 page.reload()
             assert number_in(thumbnail.value.body()) == 7
             assert page.inner_text("#rows .text") == "A picture of number 7."
-    assert not load_edits(revision.dataset.storage)
+    assert not load_edits(snapshot.dataset.storage)
 
 
 def test_a_failed_row_is_captioned_withdrawn_and_captioned_again(tmp_path, endpoint, page):
     endpoint.script = refusing(1)
-    revision = aside(captioned, write_folder(tmp_path / "photos", [1, 2]), endpoint)
-    with gallery(revision) as client:
+    snapshot = aside(captioned, write_folder(tmp_path / "photos", [1, 2]), endpoint)
+    with gallery(snapshot) as client:
         visit(page, client.address)
         save(page, "00001.jpg", "A heron.")
         page.keyboard.press("w")
@@ -246,5 +246,5 @@ def test_a_failed_row_is_captioned_withdrawn_and_captioned_again(tmp_path, endpo
         card(page, "00001.jpg").get_by_text("to try again").wait_for()
         save(page, "00001.jpg", "An egret.")
         page.get_by_text("2 captioned").wait_for()
-    assert tally(revision).missing == 0
+    assert tally(snapshot).missing == 0
     assert exported("set")[0]["captions"] == ["An egret."]

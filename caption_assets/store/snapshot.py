@@ -22,11 +22,11 @@ if TYPE_CHECKING:
     from caption_assets.steps.plan import Recipe
 
 _counts_read: dict[tuple[str, StoredFile], Counted] = {}
-"""By dataset and file. Sensors open a revision at each tick, and must not read every count anew."""
+"""By dataset and file. Sensors open a snapshot at each tick, and must not read every count anew."""
 
 
-class Revision:
-    """One manifest of a dataset, with its settings, chunks, results and source readers."""
+class Snapshot:
+    """One manifest of a dataset, with its settings, chunks and results."""
 
     def __init__(self, dataset: Dataset, manifest: Manifest | None = None) -> None:
         """Pin `manifest`, or else the latest."""
