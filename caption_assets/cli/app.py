@@ -31,7 +31,7 @@ class _InOrder(TyperGroup):
 
 app = typer.Typer(
     cls=_InOrder,
-    help="Caption image datasets with a vision-language model, with every row accounted for.",
+    help="Caption images and videos with a vision-language model, with every row accounted for.",
     epilog="Example: caption-assets run ./photos",
     no_args_is_help=True,
     # Tracebacks with local variables could show a key.

@@ -32,7 +32,7 @@ def exchanges(export: Export) -> Iterator[Exchange]:
         medium: _PLACEHOLDER.sub("", _instruction(export.rows, medium)).strip()
         for medium in ("image", "video")
     }
-    for item, paths in with_paths(export):
+    for item, paths in with_paths(export, export.rows.items()):
         answer, found = _PLACEHOLDER.subn(r"[\1]", item.captions[0])
         if found:
             export.rows.notes.add("Wrote a caption's literal <image> as [image]", item.key)

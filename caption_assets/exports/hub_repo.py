@@ -123,7 +123,7 @@ class Repo:
             return f"The Hub does not let you write to {self.name} ({status}). {_LOG_IN}."
         causes = {
             412: "it has a new commit, either someone else's or one of ours that timed out",
-            429: "the Hub is still rationing requests",
+            429: "the Hub's rate limit is still in force",
         }
         return (
             f"Cannot upload to {self.name}: {causes.get(status or 0) or http.describe(error)}. "

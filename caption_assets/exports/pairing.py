@@ -22,7 +22,7 @@ class PictureFolder:
     """A folder of pictures and sidecars. Names are relative to it, and use `/`."""
 
     def __init__(self, path: Path, media: Media = "images") -> None:
-        """`media` are the dataset's. A phone keeps a video beside a photo, under one name."""
+        """`media` are the dataset's."""
         self.path, self._media = path, media
         self._fold_case = ignores_case(path)
         self._by_stem: dict[str, dict[str, list[str]]] = {}
@@ -31,7 +31,12 @@ class PictureFolder:
         self.sha256 = lru_cache(1024)(lambda name: file_sha256(self.path / name))
 
     def is_picture(self, name: str) -> bool:
-        return names.is_row(name, self._media)
+        """Whether it would take a sidecar of its stem. A still always does. Among stills, a video
+        does not count, since a phone keeps one beside each photo, under the photo's name."""
+        return names.is_picture(name) or names.is_row(name, self._media)
+
+    def is_still_among_clips(self, name: str) -> bool:
+        return names.is_picture(name) and not names.is_row(name, self._media)
 
     def spelling(self, name: str) -> str:
         """The same for two names that this disk takes for one."""

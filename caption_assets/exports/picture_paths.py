@@ -1,6 +1,6 @@
 """For formats that are one file of paths to pictures: where those pictures are."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from caption_assets.errors import UsageError
@@ -10,25 +10,27 @@ from caption_assets.exports.rows import Item, column_by_chunk, most_pictures
 from caption_assets.store.snapshot import Snapshot
 
 
-def with_paths(export: Export) -> Iterator[tuple[Item, list[str]]]:
+def with_paths(export: Export, items: Iterable[Item]) -> Iterator[tuple[Item, list[str]]]:
     """A local folder's pictures are checked and named where they are. Others are copied."""
     rows, snapshot = export.rows, export.rows.snapshot
     if rows.settings.pictures is False:
         if most_pictures(snapshot) > 1:
             raise UsageError("A row's key names only one of its pictures. Drop --no-pictures.")
-        yield from ((item, [item.key]) for item in rows.items())
+        yield from ((item, [item.key]) for item in items)
     elif not rows.settings.pictures and keys_are_paths(snapshot):
         rows.notify(f"The pictures' paths start from {snapshot.manifest.listing.root}")
-        yield from ((item, [item.key]) for item in rows.with_pictures(rows.items()))
+        yield from ((item, [item.key]) for item in rows.with_pictures(items))
     else:
         folder = copies_folder(export)
         rows.notify(f"The pictures' paths start from {folder}")
-        for item, _, files in export.copied(export.names(), f"{folder.name}/"):
+        for item, _, files in export.copied(export.names(), f"{folder.name}/", items):
             yield item, files
 
 
-def with_one_path(export: Export) -> Iterator[tuple[Item, str]]:
-    return ((item, only_path(item, paths)) for item, paths in with_paths(export))
+def stills_with_path(export: Export) -> Iterator[tuple[Item, str]]:
+    """For a format whose readers open each path as one picture."""
+    stills = export.rows.of_one_kind(clips=False, others_need="txt, or a video trainer's")
+    return ((item, only_path(item, paths)) for item, paths in with_paths(export, stills))
 
 
 def only_path(item: Item, paths: list[str]) -> str:

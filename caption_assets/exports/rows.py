@@ -191,6 +191,15 @@ class ExportRows:
             return bool(self._texts(entry)) or entry.record.status == "captioned"
         return self.settings.rows in ("all", entry.record.status)
 
+    def of_one_kind(self, *, clips: bool, others_need: str) -> Iterator[Item]:
+        """Only the clips, or only the stills. `others_need` names the format for the rest."""
+        remark = f"Left out, as a {'picture' if clips else 'clip'} needs --format {others_need}"
+        for item in self.items():
+            if is_clip(item.entry.record.pictures) == clips:
+                yield item
+            else:
+                self.leave_out(item, "other_media", remark)
+
     def with_pictures(self, items: Iterable[Item]) -> Iterator[Item]:
         """Those whose pictures are still the ones that were captioned."""
         waiting, asked = tee(items)

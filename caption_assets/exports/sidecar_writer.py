@@ -114,7 +114,7 @@ class SidecarWriter:
     def _may_be_its_copy(self, item: Item, name: str) -> bool:
         if not (self._settings.match_names and self._folder.sha256(name)):
             return False
-        return self._is_its_picture(item, name) or not self._is_a_rows_picture(name)
+        return self._is_its_picture(item, name) or not self._is_no_copy(name)
 
     def _resembling(self, claimed: list[tuple[Item, str]]) -> Iterator[tuple[Item, str]]:
         """Those that --match-names pairs, less any whose picture is seen to show something else."""
@@ -130,8 +130,10 @@ class SidecarWriter:
             else:
                 yield item, stem
 
-    def _is_a_rows_picture(self, name: str) -> bool:
-        """Such a file is no person's copy of some other row's picture, whatever its name."""
+    def _is_no_copy(self, name: str) -> bool:
+        """A row's own picture, or a still among clips, is no person's copy of another row's."""
+        if self._folder.is_still_among_clips(name):
+            return True
         file = mark(self._folder.sha256(name))
         if not self._states.pictures.isdisjoint({file, *self._ownership.ledger.originals_of(file)}):
             return True
@@ -149,7 +151,7 @@ class SidecarWriter:
             return
         if all(self._copied_by(name) == {self._rows.snapshot.name} for name in beside):
             remedy = "--pictures replaces our earlier copies"
-        elif self._copies or any(map(self._is_a_rows_picture, beside)):
+        elif self._copies or any(map(self._is_no_copy, beside)):
             remedy = "rename that picture, or choose another --to"
         else:
             remedy = "if it is your resized or converted copy, pass --match-names"

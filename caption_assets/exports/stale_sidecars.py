@@ -91,7 +91,7 @@ class StaleSidecars:
         if most_pictures(rows.snapshot) > 1:
             return
         for name in self._files():
-            if self._folder.is_picture(name) and not names.is_mask(name):
+            if names.is_row(name, rows.snapshot.manifest.listing.media) and not names.is_mask(name):
                 stem = names.stem(name)
                 if self.is_written(stem):
                     continue

@@ -18,7 +18,7 @@ from caption_assets.errors import CaptionAssetsError, UsageError
 from caption_assets.exports.forgetting import forget_dataset
 from caption_assets.host import cache_folder
 from caption_assets.intake import spools
-from caption_assets.store import tries
+from caption_assets.store import declared, tries
 from caption_assets.store.accounting import account
 from caption_assets.store.claims import live_workers
 from caption_assets.store.datasets import NAME, Dataset, Store
@@ -26,10 +26,11 @@ from caption_assets.store.edits import load_edits
 from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.tally import add_up
 
-OWN_FILES = ("dataset.yaml", "dataset.yaml.old")
+OWN_FILES = ("dataset.yaml", "dataset.yaml.old", declared.MARKER)
 OWN_FOLDERS = (
     "edits",
     "sidecars",
+    "receipts",
     "recipes",
     "models",
     "claims",

@@ -18,7 +18,7 @@ _PROBE = ".conditional-write-probe"
 _ANNOUNCEMENTS = ".writers"
 _ANNOUNCEMENT_SECONDS = 300
 """An older one was left by a writer that died. It outlasts the wait for a store's outage."""
-_EXPORT_RECORDS = (".exports/", "sidecars/")
+_EXPORT_RECORDS = (".exports/", "sidecars/", "receipts/")
 """What `export` notes in the store. It needs no exclusive create, so exports work without one."""
 
 

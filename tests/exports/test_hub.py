@@ -129,7 +129,7 @@ def test_deletions_go_in_batches_too(writer, snapshot, monkeypatch):
 
 def test_a_stopped_upload_shows_nothing_and_resumes(writer, snapshot):
     writer.fail("/commit/", 429, times=3)
-    assert "still rationing" in upload(code=1).err
+    assert "rate limit is still in force" in upload(code=1).err
     assert not data_files(writer)
     sent(writer)
     upload()

@@ -14,6 +14,7 @@ from tests.support.hub import hub  # noqa: F401
 from tests.support.needs import free_port
 from tests.support.pictures import write_folder
 from tests.support.vllm import fake_vllm  # noqa: F401
+from tests.video.clips import write_clip
 
 pytestmark = pytest.mark.usefixtures("hub")
 
@@ -72,6 +73,16 @@ def test_a_missing_engine_is_a_problem_only_for_a_dataset_that_needs_it(
     monkeypatch.setattr(sys, "executable", os.path.abspath("python"))
     assert re.match(r"problem.*local.*pip install.*\[vllm\]", findings(code=1)["vllm engine"])
     assert findings("remote", code=0)["vllm engine"].startswith("note")
+
+
+def test_pyav_is_needed_only_for_clips(photos, endpoint, monkeypatch):
+    write_clip("clips/a.mp4", 1)
+    added(photos, endpoint, "stills")
+    added("clips", endpoint, "moving")
+    assert findings(code=0)["video"].startswith("ok")
+    monkeypatch.setitem(sys.modules, "av", None)
+    assert re.match(r"problem.*PyAV.*moving.*pip install.*\[video\]", findings(code=1)["video"])
+    assert findings("stills", code=0)["video"].startswith("note")
 
 
 def test_an_endpoints_faults_are_told_apart_and_its_key_is_not_shown(photos, monkeypatch):

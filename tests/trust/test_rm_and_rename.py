@@ -14,6 +14,7 @@ import pytest
 
 from caption_assets.store.claims import Claims
 from caption_assets.store.datasets import Store
+from caption_assets.store.declared import mark_as_declared
 from tests.support.cli import cli, exported, status
 from tests.support.daemon import checks_are_true, colours, last_check, open_home, plan_run
 from tests.support.datasets import captioned, delete_caches
@@ -210,6 +211,16 @@ def test_rename_refuses_a_name_that_is_taken_or_invalid(store, photos, endpoint)
     for name in ("..", ".", "", "notes", "set/results"):
         assert "no dataset" in cli("rm", name, "--yes", code=2).text
     assert files_in(store.location) == before
+
+
+def test_a_named_exports_receipt_and_a_declarations_mark_are_ours(store, photos, endpoint):
+    captioned("photos", endpoint, "set", exports={"table": {"to": os.path.abspath("a.jsonl")}})
+    cli("export", "set")
+    cli("rename", "set", "pets")
+    assert store.dataset("pets").storage.files("receipts")
+    mark_as_declared(store.dataset("pets"), "a project", None)
+    assert "other files" not in cli("rm", "pets", "--yes").out
+    assert files_in(f"{store.location}/set") == files_in(f"{store.location}/pets") == {}
 
 
 def test_both_refuse_while_a_run_is_live(store, photos, endpoint):

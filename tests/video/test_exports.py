@@ -128,6 +128,24 @@ def test_a_sidecar_never_lands_beside_another_clip(whole):
     assert not (Path("other/a.txt").exists() or Path("in/a.txt").exists())
 
 
+@pytest.mark.parametrize("words", [("in",), ("out",), ("out", "--pictures")], ids=" ".join)
+def test_a_clips_sidecar_never_lands_beside_a_picture_of_its_name(endpoint, words):
+    for folder in ("in", "out"):
+        write_clip(f"{folder}/a.mp4", 1)
+        write_clip(f"{folder}/b.mp4", 3)
+        Path(folder, "a.png").write_bytes(painted(9))
+    run("in", endpoint, media="video")
+    assert "rename that picture" in export("txt", *words)
+    assert names_in(words[0]) == ["a.mp4", "a.png", "b.mp4", "b.txt"]
+
+
+def test_a_clips_sidecar_goes_once_a_picture_would_take_it(whole):
+    export("txt", "out", "--pictures")
+    Path("out/a.png").write_bytes(painted(9))
+    export("txt", "out")
+    assert names_in("out") == ["-b.txt", "-b.webm", "a.mp4", "a.png"]
+
+
 def test_spans_sidecars_lie_beside_cut_files_and_follow_the_list(spans, endpoint):
     assert "outside the source" in export("txt", "in", code=2)
     assert "txt --pictures" in export("diffusion_pipe", "captions.json", code=2)
@@ -241,6 +259,18 @@ def test_a_mixed_dataset_goes_to_each_folder_format_in_part(endpoint):
     assert names_in("stills/train") == ["b.jpg", "metadata.jsonl"]
     export("videox_fun", "both.json")
     assert [line["type"] for line in listed(Path("both.json"))] == ["video", "image"]
+
+
+@pytest.mark.parametrize("words", [(), ("--pictures",), ("--no-pictures",)], ids=str)
+def test_lists_of_pictures_leave_clips_out(endpoint, words):
+    write_clip("in/a.mp4", 1)
+    Path("in/b.jpg").write_bytes(painted(9))
+    run("in", endpoint, media="all")
+    for format, to in (("coco", "coco.json"), ("kohya", "kohya.json"), ("kohya", "kohya.jsonl")):
+        said, text = export(format, to, *words), Path(to).read_text()
+        assert "--format txt" in said and "Exported 1 row" in said
+        assert "b.jpg" in text and "a.mp4" not in text
+    assert not list(Path().glob("*.images/*.mp4"))
 
 
 def test_parquet_and_webdataset_hold_the_cut_clips(spans):

@@ -19,5 +19,6 @@ def check_all(
     if gpu.level != "problem":
         yield "vllm engine", engines.check_vllm(datasets)
         yield "cpu engine", engines.check_cpu(datasets)
+    yield "video", engines.check_video(datasets)
     yield from (("endpoint", finding) for finding in engines.check_endpoints(datasets, given))
     yield "Hub", hub.check_login(datasets)

@@ -1,4 +1,4 @@
-"""Checks of where a model could run."""
+"""Checks of where a model could run, and of the decoder that clips need."""
 
 import asyncio
 import importlib.util
@@ -64,6 +64,13 @@ def check_cpu(datasets: Mapping[str, Settings]) -> Finding:
     if all(map(importlib.util.find_spec, ("torch", "transformers"))):
         return Finding("ok", "Installed.")
     return _not_installed("cpu", datasets)
+
+
+def check_video(datasets: Mapping[str, Settings]) -> Finding:
+    if importlib.util.find_spec("av"):
+        return Finding("ok", "PyAV is installed.")
+    users = [name for name, settings in datasets.items() if settings.source.media != "images"]
+    return lacking("PyAV is not installed.", f"To install it: {install_line('video')}", users)
 
 
 def _not_installed(kind: str, datasets: Mapping[str, Settings]) -> Finding:

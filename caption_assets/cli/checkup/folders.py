@@ -46,10 +46,14 @@ def check_store(
 
 
 def _next_settings(dataset: Dataset) -> Settings:
+    """Where they do not say which media are read, those that the last listing found."""
     manifest = dataset.manifest(dataset.manifest_numbers()[-1])
     settings = validate(dataset.saved_settings() or manifest.settings, dataset.settings_path)
     plan_recipe(settings)
-    return settings
+    source = settings.source.model_copy(
+        update={"media": settings.source.media or manifest.listing.media}
+    )
+    return settings.model_copy(update={"source": source})
 
 
 def _check_space(store: Store, datasets: int) -> Finding:

@@ -21,7 +21,7 @@ def doctor(
     ] = None,
     store: StoreFlag = None,
 ) -> None:
-    """Check the GPU, engines, endpoints, Hub login, store and Dagster home. Changes nothing."""
+    """Check the GPU, engines, PyAV, endpoints, Hub login, store and Dagster home. Read-only."""
     from caption_assets.cli.checkup import check_all
 
     problems = 0

@@ -8,7 +8,7 @@ import msgspec
 
 from caption_assets.exports.base import Export, ExportFormat
 from caption_assets.exports.described import write_array, write_joined, write_lines
-from caption_assets.exports.picture_paths import with_one_path
+from caption_assets.exports.picture_paths import stills_with_path
 from caption_assets.exports.shaping import one_line
 
 
@@ -25,7 +25,7 @@ def write(export: Export) -> None:
 
 def _images(export: Export, annotations: BinaryIO) -> Iterator[dict[str, Any]]:
     ids = itertools.count(1)
-    for number, (item, path) in enumerate(with_one_path(export), 1):
+    for number, (item, path) in enumerate(stills_with_path(export), 1):
         picture = item.entry.record.pictures[0]
         yield {"id": number, "file_name": path, "width": picture.width, "height": picture.height}
         captions = map(one_line, item.captions)

@@ -1,12 +1,10 @@
 """The pictures under `train/`, with a `metadata.jsonl`, as `datasets` loads them."""
 
 import re
-from collections.abc import Iterator
 
 from caption_assets.exports.base import Export, ExportFormat
 from caption_assets.exports.described import write_lines
-from caption_assets.exports.rows import ExportRows, Item, most_pictures
-from caption_assets.media.video import is_clip
+from caption_assets.exports.rows import most_pictures
 
 _SPLIT = re.compile(
     r"(?<![^-._ 0-9/])(train(ing)?|val(id(ation)?)?|dev|test(ing)?|eval(uation)?)(?=[-._ 0-9/])"
@@ -17,7 +15,9 @@ def write(export: Export, *, clips: bool = False) -> None:
     snapshot = export.rows.snapshot
     several = most_pictures(snapshot) > 1
     with export.draft.path("train/metadata.jsonl").open("wb") as file:
-        items = _of_one_kind(export.rows, clips)
+        # `datasets` loads a folder as pictures or as videos, and never as both.
+        other = "imagefolder" if clips else "videofolder"
+        items = export.rows.of_one_kind(clips=clips, others_need=other)
         copied = export.copied(export.names(respell=_no_split), "train/", items)
         lines = (
             ({"file_names": files} if several else {"file_name": files[0]})
@@ -25,16 +25,6 @@ def write(export: Export, *, clips: bool = False) -> None:
             for item, _, files in copied
         )
         write_lines(file, lines)
-
-
-def _of_one_kind(rows: ExportRows, clips: bool) -> Iterator[Item]:
-    """`datasets` loads a folder as pictures or as videos, and never as both."""
-    kind, format = ("a picture", "imagefolder") if clips else ("a clip", "videofolder")
-    for item in rows.items():
-        if is_clip(item.entry.record.pictures) == clips:
-            yield item
-        else:
-            rows.leave_out(item, "other_media", f"Left out, as {kind} needs --format {format}")
 
 
 def _no_split(stem: str) -> str:

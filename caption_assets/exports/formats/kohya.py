@@ -6,7 +6,7 @@ import msgspec
 
 from caption_assets.exports.base import Export, ExportFormat
 from caption_assets.exports.described import write_joined, write_lines
-from caption_assets.exports.picture_paths import with_one_path
+from caption_assets.exports.picture_paths import stills_with_path
 from caption_assets.exports.rows import Item
 from caption_assets.exports.shaping import one_line
 from caption_assets.exports.sidecars import sidecar_format
@@ -54,7 +54,7 @@ def _size(item: Item) -> dict[str, object]:
 
 
 def _rows(export: Export) -> Iterator[tuple[Item, str]]:
-    for item, path in with_one_path(export):
+    for item, path in stills_with_path(export):
         _inspect(export, item)
         warn_if_misread(export.rows.notes, item)
         yield item, path
