@@ -16,10 +16,10 @@ from caption_assets.errors import BudgetSpent, JobError, UsageError
 from caption_assets.library.display import Display
 from caption_assets.library.results import CaptionResults
 from caption_assets.pipeline.options import Event, Options, parse_worker
-from caption_assets.store.accounting import account
+from caption_assets.store.accounting import account, tally_of
 from caption_assets.store.datasets import Dataset, Store
 from caption_assets.store.snapshot import Snapshot
-from caption_assets.store.tally import add_up, listed
+from caption_assets.store.tally import listed
 
 if TYPE_CHECKING:
     from caption_assets.intake.configure import Values
@@ -73,7 +73,7 @@ def caption(
             display.finish(f"Stopped. Every finished row is saved.{kept}")
             raise
         if not trials.settle(snapshot, display.notify, finished=True) and limit != 0:
-            tally = add_up(account(snapshot).values())
+            tally = tally_of(snapshot)
             reasons = listed(tally.reasons | tally.retryable)
             raise JobError(
                 trials.not_adopted(snapshot)

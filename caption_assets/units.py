@@ -19,3 +19,7 @@ def dollars(amount: float) -> str:
 
 def about_dollars(estimate: float) -> str:
     return f"about {dollars(float(f'{estimate:.2g}')).removesuffix('.00')}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

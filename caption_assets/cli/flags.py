@@ -127,29 +127,29 @@ class DatasetFlags:
         given = {flag: value for flag, value in vars(self).items() if value not in (None, [])}
         return {flag: given[flag] for flag in given if flag not in ("target", "name", "store")}
 
-    def request(self, **more: Any) -> "Request":
-        """`more` are further settings, from a command's own flags."""
+    def request(self) -> "Request":
         from caption_assets.intake.configure import Request
         from caption_assets.library.keywords import settings_from
 
-        keywords = self.keywords() | more
+        keywords = self.keywords()
         config = keywords.pop("config", None)
         return Request(self.target, self.name, config, settings_from(keywords))
 
 
-def with_dataset_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of the command's first parameter, a DatasetFlags, in its place.
+def with_shared_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of the command's first parameter, a dataclass, in its place.
 
     A field is left unset where the command has a parameter of that name.
     """
-    own = list(inspect.signature(command).parameters.values())[1:]
-    fields = inspect.signature(DatasetFlags).parameters.values()
+    first, *own = inspect.signature(command).parameters.values()
+    fields = inspect.signature(first.annotation).parameters.values()
     shared = [flag for flag in fields if flag.name not in {mine.name for mine in own}]
 
     @functools.wraps(command)
     def wrapper(**values: Any) -> None:
-        command(DatasetFlags(**{flag.name: values.pop(flag.name) for flag in shared}), **values)
+        command(first.annotation(**{flag.name: values.pop(flag.name) for flag in shared}), **values)
 
-    wrapper.__signature__ = inspect.Signature([*shared, *own])  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {flag.name: flag.annotation for flag in [*shared, *own]}
+    flags = [flag.replace(kind=flag.KEYWORD_ONLY) for flag in (*shared, *own)]
+    wrapper.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {flag.name: flag.annotation for flag in flags}
     return wrapper

@@ -41,10 +41,6 @@ def command_line(*words: str, store: str | None) -> str:
     return shell_line(["caption-assets", *words, *(["--store", store] if store else [])])
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def _encodable(text: str, stream: TextIO) -> str:
     encoding = stream.encoding or "utf-8"
     return printable(text).encode(encoding, "replace").decode(encoding)

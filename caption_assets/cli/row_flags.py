@@ -1,13 +1,14 @@
 """The flags that choose rows, which every command that changes many rows shares."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from caption_assets.cli.output import counted, notify, one_line, say
+from caption_assets.cli.output import notify, one_line, say
 from caption_assets.errors import UsageError
+from caption_assets.units import counted
 
 if TYPE_CHECKING:
     from caption_assets.review.bulk import Rewrite
@@ -18,53 +19,42 @@ if TYPE_CHECKING:
     from caption_assets.store.snapshot import Snapshot
     from caption_assets.store.table import Entry
 
-_PANEL = "Rows (each must meet all that you give)"
-KeyFlag = Annotated[
-    list[str] | None,
-    Option(metavar="GLOB", help="Rows whose key matches. Repeatable.", rich_help_panel=_PANEL),
-]
-MatchFlag = Annotated[
-    str,
-    Option(metavar="TEXT", help="Rows whose caption holds this.", rich_help_panel=_PANEL),
-]
-FlagFlag = Annotated[
-    str, Option(help="Rows with this flag, such as cut_off.", rich_help_panel=_PANEL)
-]
-FilterFlag = Annotated[
-    list[str] | None,
-    Option(
-        "--filter",
-        metavar="TEST",
-        help='Rows whose column passes a test, such as "match < 0.1". Repeatable.',
-        rich_help_panel=_PANEL,
-    ),
-]
 DryRunFlag = Annotated[bool, Option("--dry-run", help="Only show what would change.")]
 CHOOSE = 'Choose rows with --key, --match, --flag or --filter. For all: --key "*".'
 
 
+def _choice(text: str, **options: Any) -> Any:
+    panel = "Rows (each must meet all that you give)"
+    return Option(help=text, rich_help_panel=panel, **options)
+
+
 @dataclass(frozen=True)
 class RowFlags:
-    """The values of those flags. It is false if none was given."""
+    """Those flags, and their values. It is false if none was given."""
 
-    keys: Sequence[str] | None = None
-    match: str = ""
-    flag: str = ""
-    filters: Sequence[str] | None = None
-    reason: str = ""
+    key: Annotated[
+        list[str] | None, _choice("Rows whose key matches. Repeatable.", metavar="GLOB")
+    ] = None
+    match: Annotated[str, _choice("Rows whose caption holds this.", metavar="TEXT")] = ""
+    flag: Annotated[str, _choice("Rows with this flag, such as cut_off.")] = ""
+    filter: Annotated[
+        list[str] | None,
+        _choice(
+            'Rows whose column passes a test, such as "match < 0.1". Repeatable.', metavar="TEST"
+        ),
+    ] = None
 
     def __bool__(self) -> bool:
-        return bool(self.keys or self.match.strip() or self.flag or self.filters or self.reason)
+        return any((vars(self) | {"match": self.match.strip()}).values())
 
     def query(self, snapshot: "Snapshot") -> "Query":
-        from caption_assets.review.selection import Condition, Query
+        from caption_assets.review.selection import ColumnTest, Query
 
         return Query(
-            keys=self.keys or (),
+            keys=self.key or (),
             caption=self.match,
             flag=self.flag,
-            reason=self.reason,
-            conditions=[Condition.parse(snapshot, text) for text in self.filters or ()],
+            conditions=[ColumnTest.parse(snapshot, text) for text in self.filter or ()],
         )
 
     def entries(self, now: "Current") -> Iterable["Entry"]:
@@ -79,10 +69,9 @@ class RowFlags:
 
 
 def choices(snapshot: "Snapshot") -> str:
-    from caption_assets.store.accounting import account
-    from caption_assets.store.tally import add_up
+    from caption_assets.store.accounting import tally_of
 
-    tally = add_up(account(snapshot).values())
+    tally = tally_of(snapshot)
     reasons, flags = (
         ", ".join(n) or "none" for n in (tally.reasons | tally.retryable, tally.flags)
     )

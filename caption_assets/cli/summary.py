@@ -2,13 +2,14 @@
 
 from itertools import islice
 
-from caption_assets.cli.output import command_line, counted, one_line, say
+from caption_assets.cli.output import command_line, one_line, say
 from caption_assets.intake.naming import source_is_gone, word_for
 from caption_assets.library.spending import budget_of, spending_lines
 from caption_assets.library.status import counts_in_words
 from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.spending import spending_of
 from caption_assets.store.tally import Tally, listed
+from caption_assets.units import counted
 
 _MAY_PASS = frozenset(
     {"connection_failed", "connection_refused", "dns_failed", "no_such_host", "tls_error"}

@@ -17,6 +17,7 @@ import msgspec
 import xxhash
 
 from caption_assets.errors import UsageError
+from caption_assets.exports.absences import raise_if_empty
 from caption_assets.exports.card import DATA, card
 from caption_assets.exports.described import nested
 from caption_assets.exports.draft import KEPT
@@ -65,12 +66,12 @@ def upload(rows: ExportRows, target: str) -> bool:
     else:
         with closing(ParquetLayout(rows, endpoints=False)) as layout:
             parts = _plan(rows, layout)
-            rows.raise_if_empty()
+            raise_if_empty(rows)
             update = _Update(rows, repo)
             if not update.may_write():
                 return False
             update.send(parts, layout)
-    rows.raise_if_empty()
+    raise_if_empty(rows)
     update.finish()
     return True
 

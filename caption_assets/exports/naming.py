@@ -16,11 +16,11 @@ import xxhash
 
 from caption_assets.digests import digest
 from caption_assets.exports.notes import Notes
-from caption_assets.exports.rows import Item, column_by_chunk
+from caption_assets.exports.rows import Item
 from caption_assets.media.image.signatures import format_of
 from caption_assets.sources import folders, names
 from caption_assets.store.snapshot import Snapshot
-from caption_assets.store.table import Entry
+from caption_assets.store.table import Entry, column_by_chunk
 
 _NOT_ON_WINDOWS = re.compile(
     r'[\x00-\x1f<>:"\\|?*]|[. ]$|^(?=(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$))', re.IGNORECASE

@@ -6,8 +6,9 @@ from pathlib import Path
 from caption_assets.errors import UsageError
 from caption_assets.exports.base import Export
 from caption_assets.exports.naming import is_loose
-from caption_assets.exports.rows import Item, column_by_chunk, most_pictures
+from caption_assets.exports.rows import Item
 from caption_assets.store.snapshot import Snapshot
+from caption_assets.store.table import column_by_chunk, most_pictures
 
 
 def with_paths(export: Export, items: Iterable[Item]) -> Iterator[tuple[Item, list[str]]]:

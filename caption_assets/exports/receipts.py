@@ -11,10 +11,9 @@ from caption_assets.digests import digest
 from caption_assets.errors import StoreError
 from caption_assets.exports.ledger import target_ids
 from caption_assets.sources import names
-from caption_assets.store.accounting import account
+from caption_assets.store.accounting import tally_of
 from caption_assets.store.datasets import Dataset
 from caption_assets.store.snapshot import Snapshot
-from caption_assets.store.tally import add_up
 
 
 class Receipt(msgspec.Struct, frozen=True):
@@ -32,14 +31,12 @@ class Receipt(msgspec.Struct, frozen=True):
 
 def captioned_share(snapshot: Snapshot) -> float:
     """From 0 to 1, of the rows that the user has not chosen to skip."""
-    tally = add_up(account(snapshot).values())
+    tally = tally_of(snapshot)
     return tally.captioned / max(tally.total - tally.skipped, 1)
 
 
 def last_receipt(dataset: Dataset, target: str) -> Receipt | None:
-    with suppress(FileNotFoundError, msgspec.DecodeError):
-        return msgspec.json.decode(dataset.storage.read(_path(dataset, target)), type=Receipt)
-    return None
+    return dataset.storage.read_json(_path(dataset, target), Receipt)
 
 
 def save_receipt(dataset: Dataset, target: str, share: float) -> None:

@@ -6,14 +6,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import tee
-from typing import Any, Protocol
+from typing import Protocol
 
 from caption_assets.errors import CaptionAssetsError, UsageError
 from caption_assets.exports.best_match import BestMatch
 from caption_assets.exports.clips import ClipSuffixes, ExportedClip, needs_cutting
+from caption_assets.exports.filtering import matching
 from caption_assets.exports.notes import Notes
 from caption_assets.exports.originals import original_files
-from caption_assets.exports.shaping import Shaper, one_line, without_affixes
+from caption_assets.exports.shaping import Shaper, without_affixes
 from caption_assets.exports.source_sidecars import SourceSidecars
 from caption_assets.exports.templates import CaptionTemplate, stage_texts
 from caption_assets.media.clips import LocalClip
@@ -22,26 +23,19 @@ from caption_assets.media.video import is_clip
 from caption_assets.settings.exports import ExportSettings
 from caption_assets.settings.skipping import SKIP_REASONS
 from caption_assets.sources import folders
-from caption_assets.sources.base import Row
 from caption_assets.steps.base import Stage
 from caption_assets.steps.column_types import TEXT
-from caption_assets.steps.text import count_words
 from caption_assets.store.chunks import Chunk
 from caption_assets.store.edits import Edits, EditState, PartialEdit, laid_over
 from caption_assets.store.left_out import Copies, LeftOut
-from caption_assets.store.lost_edits import lost_edits
+from caption_assets.store.sidecars import one_line
 from caption_assets.store.snapshot import Snapshot
-from caption_assets.store.table import EARLIER_CAPTION, Entry, ResultsTable
-from caption_assets.store.tally import listed
+from caption_assets.store.table import Entry, ResultsTable
 
-_FILTER_COLUMNS = (
-    *("caption", "words", "characters", "flags", "edited"),
-    *("width", "height", "status", "reason", "job_id"),
-)
 BY_CHOICE = "left_out"
 """The reason for a row that a person has left out of exports."""
 _PROGRESS_SECONDS = 10
-_SOURCE_CHANGED = {"picture_changed", "file_changed", "source_changed"}
+SOURCE_CHANGED = {"picture_changed", "file_changed", "source_changed"}
 
 
 class Keyed(Protocol):
@@ -92,7 +86,7 @@ class ExportRows:
         """Warnings about the export as a whole. `notes` are about particular rows and files."""
         self.statuses: Counter[str] = Counter()
         """Of every record read, chosen or not."""
-        self._stand_ins: Counter[str] = Counter()
+        self.stand_ins: Counter[str] = Counter()
         """The same, for the rows that have an edit or an earlier caption in place of their own."""
         self.left_out: Counter[str] = Counter()
         self.delivered = 0
@@ -151,13 +145,6 @@ class ExportRows:
     def _earlier_affixes(self) -> list[tuple[str, str]]:
         return sorted(self.snapshot.dataset.sidecars.affixes())
 
-    def stage_columns(self, taken: Iterable[str]) -> dict[str, Stage]:
-        """The stages by the names of their typed columns, beside the columns that are `taken`."""
-        stages = {stage.field: stage for stage in self.snapshot.recipe.stages}
-        if self.stage.field in ("caption", "captions") and self.stage.schema == TEXT:
-            del stages[self.stage.field]  # The export's own column of that name is this text.
-        return {name: stages[own] for own, name in free_names(stages, taken, "stage_").items()}
-
     def _chosen(self, chunks: list[Chunk]) -> Iterator[Entry]:
         settings = self.settings
         is_loose = any(shard.kind == folders.KIND for shard in self.snapshot.shards)
@@ -170,7 +157,9 @@ class ExportRows:
         withdraw = self.snapshot.dataset.command("edit", "KEY", "--withdraw")
         hidden = f"An edit hides the model's caption from a later run; `{withdraw}` brings it back"
         put_back = self.snapshot.dataset.command("leave-out", "KEY", "--put-back")
-        for entry in self._matching(found) if settings.where else found:
+        if settings.where:
+            found = matching(found, settings.where, self.snapshot, self.stage, self._texts)
+        for entry in found:
             if self.unwanted.has(entry.record):
                 self.left_out[BY_CHOICE] += 1
                 self.unwanted_rows.setdefault(entry.chunk.shard.id, []).append(entry.record.row)
@@ -234,82 +223,11 @@ class ExportRows:
         found = [data for picture in pictures if (data := self.find_in_target(picture))]
         return found if len(found) == len(pictures) else []
 
-    def absences(self) -> list[str]:
-        """After a pass over all rows: which of the dataset's it did not have."""
-        chunks = list(self.snapshot.chunks())
-        wanted = sum(chunk.total - chunk.skipped for chunk in chunks)
-        missing = wanted - sum(self.statuses[name] for name in ("captioned", "failed", "skipped"))
-        failed = self.statuses["failed"] - self._stand_ins["failed"]
-        lines, run = [], self.snapshot.dataset.command("run")
-        lacking = "without a caption in" if self.settings.format == "shards" else "absent from"
-        if missing:
-            absent = missing - self._stand_ins["retryable"]
-            lines.append(
-                f"The dataset is incomplete: {missing:,} of {wanted:,} rows are missing, and "
-                f"{'' if absent == missing else f'{absent:,} of them '}{lacking} the export. "
-                f"`{run}` captions them."
-            )
-        if unread := len(self.snapshot.uncounted()):
-            lines.append(
-                f"The dataset is incomplete: {unread:,} shard(s) have not been read. "
-                f"`{run}` reads them."
-            )
-        if failed and self.settings.rows == "captioned":
-            listing = "--rows failed lists them."
-            if self.settings.format == "shards":
-                lines.append(f"{failed:,} row(s) failed, and have no caption. In jsonl, {listing}")
-            else:
-                lines.append(f"{failed:,} row(s) failed, and are absent. {listing}")
-        if (skipped := self.snapshot.skipped_for()) and self.settings.rows == "captioned":
-            lines.append(
-                f"{sum(skipped.values()):,} row(s) are skipped ({listed(skipped)}), and so are "
-                f"{lacking} the export."
-            )
-        if _SOURCE_CHANGED & self.left_out.keys():
-            lines.append(f"To caption the changed pictures: `{run}`, then export again.")
-        if (missing or failed) and (earlier := self._count_earlier(chunks)):
-            lines.append(
-                f"{earlier:,} absent row(s) have a caption from an earlier recipe or from before "
-                "a redo. --use-earlier exports those."
-            )
-        if lost := lost_edits(self.snapshot, self.edits):
-            lines.append(
-                f"{len(lost):,} edit(s) are absent, as no row has their picture. "
-                f"`{self.snapshot.dataset.command('edit', '--lost')}` lists them."
-            )
-        return lines + self.snapshot.earlier_recipe_hint()
-
-    def _count_earlier(self, chunks: list[Chunk]) -> int:
-        if self.settings.use_earlier or self.settings.rows != "captioned":
-            return 0
-        results = ResultsTable(self.snapshot, self.edits.captions, earlier=True)
-        condition = f"list_contains(flags, '{EARLIER_CAPTION}') AND edit IS NULL"
-        return sum(len(table.where(condition)) for table in results.chunks(chunks))
-
-    def raise_if_empty(self) -> None:
-        """After a pass over all rows: raises, with the cause, if none was delivered."""
-        if not self.delivered:
-            raise self.nothing_to_export()
-
-    def nothing_to_export(self) -> CaptionAssetsError:
-        status = self.settings.rows
-        if self.left_out:
-            causes = []
-        elif self.statuses[status] or (status == "all" and self.statuses):
-            causes = [f"No row matches {self.settings.where!r}."]
-        else:
-            causes = ["No row has failed." if status == "failed" else "No row is captioned."]
-        return CaptionAssetsError(
-            "\n  ".join(
-                ["There is nothing to export.", *causes, *self.notes.lines(), *self.absences()]
-            )
-        )
-
     def leave_out(self, item: Keyed, reason: str, remark: str = "", example: str = "") -> None:
         """Take back a row that `items` gave, and count it."""
         self.delivered -= 1
         self.left_out[reason] += 1
-        if reason in _SOURCE_CHANGED:
+        if reason in SOURCE_CHANGED:
             remark = "Left out, as the picture has changed or gone since it was captioned"
         self.notes.add(remark or f"Left out for {reason}", example or item.key)
 
@@ -318,7 +236,7 @@ class ExportRows:
         for entry in found:
             # Their chunks count the rows that `skip` leaves out.
             self.statuses[entry.record.status] += entry.record.reason not in SKIP_REASONS
-            self._stand_ins[entry.record.status] += bool(entry.captions)
+            self.stand_ins[entry.record.status] += bool(entry.captions)
             if time.monotonic() - last_told > _PROGRESS_SECONDS:
                 last_told = time.monotonic()
                 self.notify(f"{self.statuses.total():,} rows read")
@@ -340,71 +258,6 @@ class ExportRows:
         if (index := self.settings.prompt_index) is not None:
             texts = texts[index : index + 1]
         return [text for text in texts if text is not None]
-
-    def _matching(self, found: Iterable[Entry]) -> Iterator[Entry]:
-        from caption_assets.sources.where import chosen
-
-        waiting, asked = tee(found)
-        condition = self.settings.where or ""
-        measures = ["sharpness", "duplicate_of"] if self.snapshot.is_measured else []
-        ours = [*_FILTER_COLUMNS, *measures]
-        stages = self.stage_columns([*ours, "key"])
-        own = self.snapshot.manifest.listing.columns
-        renamed = free_names(own, [*ours, *stages], "source_")
-        # Parsing a stage's JSON costs time, so only those that the condition may name are parsed.
-        used = {name: one for name, one in stages.items() if name.lower() in condition.lower()}
-
-        def row(entry: Entry) -> Row:
-            values = {renamed.get(name, name): value for name, value in entry.metadata.items()}
-            values |= {name: one.value(stage_texts(entry, one)) for name, one in used.items()}
-            values |= {name: getattr(entry, name) for name in measures}
-            return Row(0, entry.record.key, metadata=values | self._columns(entry))
-
-        columns = [*renamed.values(), *stages, *ours]
-        outcomes = chosen(condition, columns, map(row, asked))
-        return (entry for (_, keep), entry in zip(outcomes, waiting, strict=True) if keep)
-
-    def _columns(self, entry: Entry) -> dict[str, Any]:
-        record, caption = entry.record, next(iter(self._texts(entry)), None)
-        picture = record.pictures[0] if record.pictures else None
-        return {
-            "caption": caption,
-            "words": count_words(caption or ""),
-            "characters": len(caption or ""),
-            "flags": list(record.flags),
-            "edited": entry.edit is not None,
-            "width": picture and picture.width,
-            "height": picture and picture.height,
-            "status": record.status,
-            "reason": record.reason,
-            "job_id": entry.job_id,
-        }
-
-
-def most_pictures(snapshot: Snapshot) -> int:
-    """How many pictures the row with the most of them has."""
-    import pyarrow.compute as pc
-
-    tables = column_by_chunk(snapshot, "pictures")
-    return max((pc.max(pc.list_value_length(one)).as_py() or 0 for one in tables), default=0)
-
-
-def column_by_chunk(snapshot: Snapshot, name: str) -> Iterator[Any]:
-    """One column of the results table, a chunk at a time."""
-    return (table.records[name] for table in ResultsTable(snapshot).chunks())
-
-
-def free_names(names: Iterable[str], taken: Iterable[str], prefix: str) -> dict[str, str]:
-    """Each name as it is, or with the prefix where it is taken. Like SQL, it ignores case."""
-    free = {name: name for name in names}
-    reserved = {name.casefold() for name in taken}
-    in_use = reserved | {name.casefold() for name in free}
-    for name in free:
-        if name.casefold() in reserved:
-            while free[name].casefold() in in_use:
-                free[name] = prefix + free[name]
-            in_use.add(free[name].casefold())
-    return free
 
 
 def _check_shaping(stage: Stage, settings: ExportSettings) -> None:

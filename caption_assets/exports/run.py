@@ -11,6 +11,7 @@ from typing import get_args
 from caption_assets.digests import digest
 from caption_assets.errors import CaptionAssetsError, UsageError
 from caption_assets.exports import receipts
+from caption_assets.exports.absences import absences, raise_if_empty
 from caption_assets.exports.base import Export, ExportFormat
 from caption_assets.exports.draft import drafting
 from caption_assets.exports.guard import Guard
@@ -20,9 +21,8 @@ from caption_assets.exports.source_sidecars import SourceSidecars
 from caption_assets.settings.exports import ExportSettings, Standalone
 from caption_assets.sources import names
 from caption_assets.sources.locations import HUB, normalise_location
-from caption_assets.store.edits import Edits
-from caption_assets.store.replacements import replacements_version
 from caption_assets.store.snapshot import Snapshot
+from caption_assets.store.versions import captions_version
 
 _BY_ENDING = {f".{name}": name for name in get_args(Standalone)} | {".ndjson": "jsonl"}
 _NOT_EVERY_FORMATS = (
@@ -64,35 +64,23 @@ def export(snapshot: Snapshot, settings: ExportSettings, notify: Callable[[str],
         )
     rows = ExportRows(snapshot, settings, notify)
     try:
-        published, warnings = (_upload if "://" in target else _write)(rows, target)
+        published = (_upload if "://" in target else _write)(rows, target)
     except (OSError, sqlite3.OperationalError) as error:
         raise CaptionAssetsError(
             f"Cannot write {target}: {getattr(error, 'strerror', None) or error}. Check the path, "
             "its permissions and the free space, then export again."
         ) from error
     if not published:
-        warnings.append(f"{target} is as it was, since the export's files only fit together.")
+        rows.cautions.append(f"{target} is as it was, since the export's files only fit together.")
     elif share is not None and rows.delivered:
         receipts.save_receipt(snapshot.dataset, target, share)
-    warnings = [*rows.notes.lines(), *rows.absences(), *rows.cautions, *warnings]
+    warnings = [*rows.notes.lines(), *absences(rows), *rows.cautions]
     return Outcome(target, rows.delivered if published else 0, dict(rows.left_out), warnings)
 
 
 def content_version(snapshot: Snapshot) -> str:
-    """Changes when the rows, their results, the edits, the replacements or the sidecars in use do.
-
-    It reads no result file.
-    """
-    chunks = list(snapshot.chunks())
-    # A result file's name holds its checksum.
-    results = [sorted(file.path for file in files) for _, files in snapshot.stored(chunks)]
-    partitions = [chunk.partition for chunk in chunks]
-    edits = Edits(snapshot.dataset.storage).state()
-    parts: list[object] = [partitions, results, edits.captions, *edits.export_parts()]
-    parts += replacements_version(snapshot.dataset.storage)
-    if sidecars := sidecars_version(snapshot):
-        parts.append(sidecars)
-    return digest(*parts)
+    """Changes whenever an export would."""
+    return digest(captions_version(snapshot), sidecars_version(snapshot))
 
 
 def sidecars_version(snapshot: Snapshot) -> str:
@@ -101,7 +89,7 @@ def sidecars_version(snapshot: Snapshot) -> str:
     return SourceSidecars(snapshot, Notes()).version() if in_use else ""
 
 
-def _upload(rows: ExportRows, target: str) -> tuple[bool, list[str]]:
+def _upload(rows: ExportRows, target: str) -> bool:
     from caption_assets.exports import bucket, hub
 
     settings, on_hub = rows.settings, normalise_location(target).startswith(HUB)
@@ -109,16 +97,16 @@ def _upload(rows: ExportRows, target: str) -> tuple[bool, list[str]]:
         name, format = _format(settings, target)
         takes = (*format.takes, "public") if on_hub else format.takes
         _check(settings, f"The format {name}", takes, format.always_pictures)
-        rows.cautions += _cautions(rows, format)
+        _caution_if_several(rows, format)
     elif on_hub:
         _check(settings, "The Hub", ("rows", "pictures", "shard_rows", "public"))
     if on_hub:
-        return hub.upload(rows, target), []
+        return hub.upload(rows, target)
     bucket.upload(rows, target)
-    return True, []
+    return True
 
 
-def _write(rows: ExportRows, given: str) -> tuple[bool, list[str]]:
+def _write(rows: ExportRows, given: str) -> bool:
     name, format = _format(rows.settings, given)
     _check(rows.settings, f"The format {name}", format.takes, format.always_pictures)
     target = Path(os.path.realpath(given))
@@ -128,12 +116,13 @@ def _write(rows: ExportRows, given: str) -> tuple[bool, list[str]]:
         format.write(Export(rows, draft, target))
         if not rows.delivered and draft.removes_sidecars:
             draft.publish(whole=False)
-        rows.raise_if_empty()
+        raise_if_empty(rows)
         if format.whole:
             draft.drop_earlier()
         published = draft.publish(whole=format.whole, claims=format.claims)
         rows.delivered -= draft.rows_kept_back
-    return published, _cautions(rows, format)
+    _caution_if_several(rows, format)
+    return published
 
 
 def _format(settings: ExportSettings, target: str) -> tuple[str, ExportFormat]:
@@ -173,12 +162,11 @@ def _check_target(rows: ExportRows, target: Path, name: str, format: ExportForma
         )
 
 
-def _cautions(rows: ExportRows, format: ExportFormat) -> list[str]:
+def _caution_if_several(rows: ExportRows, format: ExportFormat) -> None:
     prompts = rows.stage.output_count
     takes_one = format.one_caption and not rows.settings.lines
     if takes_one and prompts > 1 and rows.settings.prompt_index is None:
-        return [
+        rows.cautions.append(
             f"Rows have {prompts} captions, and this format takes the first. "
             "--prompt-index chooses another."
-        ]
-    return []
+        )

@@ -8,8 +8,6 @@ from caption_assets.settings.exports import ExportSettings
 from caption_assets.steps.text import clip_tokens, count_words, shorten
 from caption_assets.store.sidecars import one_line
 
-__all__ = ["Shaper", "one_line", "with_affixes", "without_affixes"]
-
 _STOPS = tuple(",.:;!?…")
 _WIDE_STOPS = tuple("，。、：；！？")
 

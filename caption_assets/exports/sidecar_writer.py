@@ -16,12 +16,13 @@ from caption_assets.exports.originals import originals
 from caption_assets.exports.ownership import Ownership, Sidecar
 from caption_assets.exports.pairing import PictureFolder, differs
 from caption_assets.exports.row_states import RowStates
-from caption_assets.exports.rows import Item, most_pictures
+from caption_assets.exports.rows import Item
 from caption_assets.exports.stale_sidecars import StaleSidecars
 from caption_assets.exports.trainers import warn_if_misread
 from caption_assets.sources.names import SIDECAR_SUFFIXES
 from caption_assets.store.records import content_hash
 from caption_assets.store.sidecars import Note, mark, one_line, text_mark
+from caption_assets.store.table import most_pictures
 
 
 class SidecarWriter:

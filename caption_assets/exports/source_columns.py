@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from caption_assets.errors import SourceError
-from caption_assets.exports.rows import ExportRows, free_names
+from caption_assets.exports.column_names import free_names
+from caption_assets.exports.rows import ExportRows
 from caption_assets.intake.reading import Cursor
 from caption_assets.logins import without_logins
 from caption_assets.sources import typed

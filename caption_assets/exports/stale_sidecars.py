@@ -9,9 +9,9 @@ from caption_assets.exports.guard import saved_exports
 from caption_assets.exports.ownership import Ownership, Sidecar
 from caption_assets.exports.pairing import PictureFolder, files_under
 from caption_assets.exports.row_states import RowStates
-from caption_assets.exports.rows import most_pictures
 from caption_assets.sources import names
 from caption_assets.store.sidecars import Note, mark
+from caption_assets.store.table import most_pictures
 
 _OTHER_PICTURE = "Removed, as it described an earlier picture of that name"
 _GONE = "Removed, as its row was deleted, filtered out or found to be a placeholder"

@@ -8,15 +8,17 @@ from typing import Any, TypeVar
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from caption_assets.exports.column_names import stage_columns
 from caption_assets.exports.described import PROVENANCE, flat
 from caption_assets.exports.naming import suffix_of
-from caption_assets.exports.rows import ExportRows, Item, most_pictures
+from caption_assets.exports.rows import ExportRows, Item
 from caption_assets.exports.source_columns import ExportedColumns, renamed_beside
 from caption_assets.exports.templates import stage_texts
 from caption_assets.sources.tables.columnar import features_of
 from caption_assets.sources.typed import features_note
 from caption_assets.store.chunks import Chunk
 from caption_assets.store.records import SCHEMA
+from caption_assets.store.table import most_pictures
 
 T = TypeVar("T")
 TEXTS = pa.list_(pa.string())
@@ -36,7 +38,7 @@ class ParquetLayout:
         self._rows, self._source = rows, ExportedColumns(rows)
         # These are set aside even where they are absent, so that --rows renames no column.
         reserved = [*self._own.names, *_OUTCOME]
-        self._stages = rows.stage_columns(reserved)
+        self._stages = stage_columns(rows.snapshot.recipe, rows.stage, reserved)
         source = renamed_beside(self._source.schema, [*reserved, *self._stages])
         stages = [pa.field(name, stage.column_type) for name, stage in self._stages.items()]
         note = features_note(features | features_of(source))

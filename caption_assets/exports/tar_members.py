@@ -1,23 +1,17 @@
 """The members of a source tar that are not a row's pictures, such as `.npy` and `.cls` files."""
 
-import posixpath
-import tarfile
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
 from shutil import copyfileobj
-from typing import Any
 
 from caption_assets.exports.rows import ExportRows
+from caption_assets.exports.source_tars import key_of, members_of, normal_name, samples_of
 from caption_assets.sources import names
 from caption_assets.sources.base import Shard
-from caption_assets.sources.shards import file_of
-from caption_assets.sources.tars import TAR, samples
-from caption_assets.sources.tars.stream import TarStream, reporting_damage
+from caption_assets.sources.tars import TAR
+from caption_assets.sources.tars.stream import reporting_damage
 from caption_assets.sources.trees import open_tree
 from caption_assets.store.table import Entry
-
-_BUFFER_BYTES = 1 << 20
 
 
 class OtherMembers:
@@ -48,29 +42,24 @@ class OtherMembers:
 
     def _read(self, shard: Shard) -> None:
         snapshot = self._rows.snapshot
-        assert shard.index
-        listed = samples.unpack(snapshot.dataset.blobs.get(shard.index))
+        listed = samples_of(snapshot, shard)
         pictures = {member.offset for sample in listed for member in sample.pictures}
         places: dict[str, list[tuple[int, int]]] = {}
         for row, sample in enumerate(listed):
             offset = min((member.offset for member in sample.pictures + sample.texts), default=0)
-            places.setdefault(sample.key.decode(errors="surrogateescape"), []).append((offset, row))
-        tree = open_tree(snapshot.manifest.listing.root)
-        stream: Any = TarStream(lambda: tree.open(file_of(shard)), _BUFFER_BYTES)
-        with closing(stream), tarfile.open(fileobj=stream, mode="r:", encoding="utf-8") as tar:
-            for member in tar:
-                path = key = posixpath.normpath(member.name).lstrip("/")
-                if member.isdir() or member.offset_data in pictures:
-                    continue
-                while key not in places and names.stem(key) != key:
-                    key = names.stem(key)
-                content = tar.extractfile(member) if member.isreg() else None
-                if key not in places or content is None:
-                    remark = "Left out members of the source's tars that are links or in no row"
-                    self._rows.notes.add(remark, names.as_text(path)[0])
-                    continue
-                # Where a key repeats, a member belongs to the nearest sample that has the key.
-                _, row = min(places[key], key=lambda place: abs(place[0] - member.offset_data))
-                found = (path[len(key) :], self._spool.tell(), member.size)
-                self._by_row.setdefault(row, []).append(found)
-                copyfileobj(content, self._spool)
+            places.setdefault(key_of(sample), []).append((offset, row))
+        for member, content in members_of(open_tree(snapshot.manifest.listing.root), shard):
+            path = key = normal_name(member.name)
+            if member.isdir() or member.offset_data in pictures:
+                continue
+            while key not in places and names.stem(key) != key:
+                key = names.stem(key)
+            if key not in places or content is None:
+                remark = "Left out members of the source's tars that are links or in no row"
+                self._rows.notes.add(remark, names.as_text(path)[0])
+                continue
+            # Where a key repeats, a member belongs to the nearest sample that has the key.
+            _, row = min(places[key], key=lambda place: abs(place[0] - member.offset_data))
+            found = (path[len(key) :], self._spool.tell(), member.size)
+            self._by_row.setdefault(row, []).append(found)
+            copyfileobj(content, self._spool)

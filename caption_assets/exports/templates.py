@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from pathlib import PurePosixPath
 from typing import Any
 
 from caption_assets.errors import UsageError
 from caption_assets.sources import zips
+from caption_assets.sources.zips.reader import zip_name
 from caption_assets.steps.base import NULL, Stage
 from caption_assets.steps.chat.presets import preset_of
 from caption_assets.steps.column_types import TEXT
@@ -50,9 +50,9 @@ class RowValues:
     def of(self, entry: Entry) -> dict[str, Any]:
         """All but `caption`, which the caller has."""
         shard, metadata = entry.chunk.shard, entry.metadata
-        zip_name = PurePosixPath(shard.path).stem if shard.kind == zips.ZIP.kind else ""
+        folder = zip_name(shard) if shard.kind == zips.ZIP.kind else ""
         values: dict[str, Any] = {
-            **key_columns(entry.record.key, self._settings.source.location, zip_name),
+            **key_columns(entry.record.key, self._settings.source.location, folder),
             **{name: metadata.get(own) for name, own in self._source.items()},
         }
         if self._settings.subject:

@@ -12,7 +12,7 @@ from caption_assets.digests import digest
 from caption_assets.errors import SourceError, UsageError
 from caption_assets.sources import default_name, normalise_location
 from caption_assets.sources.locations import HUB, PATTERN, could_name_a_repo, is_url
-from caption_assets.store.datasets import NAME, Dataset, Store
+from caption_assets.store.datasets import NAME, Dataset, Store, check_name
 
 
 def find_dataset(
@@ -26,11 +26,8 @@ def find_dataset(
     if target == "":
         # An unset shell variable must not pass for "the store's only dataset".
         raise UsageError("The source is blank. Name a folder, a file, a URL or a dataset.")
-    if name is not None and not NAME.fullmatch(name):
-        raise UsageError(
-            f"'{name}' cannot be a dataset's name. Use up to 100 of A-Z, a-z, 0-9, _, - and ., "
-            "starting with a letter or digit."
-        )
+    if name is not None:
+        check_name(name)
     if target and name in (None, target) and store.has(target):
         return store.dataset(meant_name(store, target)), None
     if not source.get("location") and (written := _hand_written(store, target, name)):

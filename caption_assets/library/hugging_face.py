@@ -5,7 +5,7 @@ import uuid
 import datasets  # type: ignore[import-untyped]
 import pyarrow as pa
 
-from caption_assets.library.table import free_name
+from caption_assets.exports.column_names import free_name
 from caption_assets.settings.source import Media
 from caption_assets.sources.tables import videos
 from caption_assets.sources.tables.columnar import values_of

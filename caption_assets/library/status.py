@@ -11,6 +11,7 @@ from caption_assets.store.claims import live_workers
 from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.spending import spending_of
 from caption_assets.store.tally import Tally, add_up
+from caption_assets.units import counted
 
 
 class StatusReport:
@@ -65,4 +66,4 @@ def counts_in_words(name: str, tally: Tally) -> str:
     parts = [f"{tally.captioned:,} captioned", f"{tally.failed:,} failed"]
     parts += [f"{tally.skipped:,} skipped"] if tally.skipped else []
     parts += [f"{tally.missing:,} missing"]
-    return f"{name}: {tally.total:,} row{'' if tally.total == 1 else 's'}: {', '.join(parts)}"
+    return f"{name}: {counted(tally.total, 'row')}: {', '.join(parts)}"

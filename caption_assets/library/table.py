@@ -1,12 +1,13 @@
 """The table that Python callers get: the source's columns beside the results, for every row."""
 
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
 import pyarrow as pa
 
+from caption_assets.exports.column_names import free_name
 from caption_assets.exports.source_columns import renamed_beside
 from caption_assets.exports.templates import stage_texts
 from caption_assets.library.source_columns import Pictures, SourceColumns, SourcePart
@@ -139,14 +140,6 @@ class CaptionTable:
         if self.file_column:
             columns.append(pa.array([part.files.get(row) for row in rows], _FILES))
         return pa.Table.from_arrays(columns, schema=self.schema)
-
-
-def free_name(name: str, taken: Collection[str], prefix: str = "source_") -> str:
-    """DuckDB takes names that differ only in case for the same."""
-    folded = {other.casefold() for other in taken}
-    while name.casefold() in folded:
-        name = prefix + name
-    return name
 
 
 def _stage_columns(snapshot: Snapshot, fixed: Sequence[str]) -> dict[str, Stage]:

@@ -9,9 +9,8 @@ from caption_assets.maintenance.estimate import NoEstimate, cost_a_row
 from caption_assets.sources.base import Shard
 from caption_assets.sources.folders import KIND as LOOSE
 from caption_assets.steps.plan import Recipe
-from caption_assets.store.accounting import account
+from caption_assets.store.accounting import tally_of
 from caption_assets.store.snapshot import Snapshot
-from caption_assets.store.tally import add_up
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Difference:
 
 def compare(before: Snapshot, after: Snapshot) -> Difference:
     gone, new = dict(_only_in(before, after)), dict(_only_in(after, before))
-    missing = add_up(account(after).values()).missing
+    missing = tally_of(after).missing
     cost, cause = None, None
     try:
         cost = round(missing * cost_a_row(after), 10) if missing else 0.0

@@ -13,7 +13,7 @@ from caption_assets.exports.forgetting import forget_deleted_rows
 from caption_assets.maintenance.only_captions import OnlyCaptions, has_model_caption
 from caption_assets.sources.folders.batches import without_removed_names
 from caption_assets.store import counts, key_index, tries
-from caption_assets.store.accounting import account
+from caption_assets.store.accounting import tally_of
 from caption_assets.store.change_token import note_change
 from caption_assets.store.chunks import Mask
 from caption_assets.store.claims import live_workers
@@ -27,7 +27,6 @@ from caption_assets.store.results import Results
 from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.spending import Ledger
 from caption_assets.store.table import entries
-from caption_assets.store.tally import add_up
 
 
 @dataclass
@@ -137,11 +136,11 @@ def _refuse_unless_idle_and_complete(snapshot: Snapshot) -> None:
             f"A run of {snapshot.name} is under way on {workers[0].process.host}, and may yet "
             "reuse old results. Prune when it has ended."
         )
-    tally = add_up(account(snapshot).values())
+    tally = tally_of(snapshot)
     if tally.missing or snapshot.uncounted():
         raise UsageError(
             f"{tally.describe_missing()} They may yet reuse old results, so finish with "
-            f"`caption-assets run {snapshot.name}` before you prune."
+            f"`{snapshot.dataset.command('run')}` before you prune."
         )
 
 

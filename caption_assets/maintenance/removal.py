@@ -19,12 +19,11 @@ from caption_assets.exports.forgetting import forget_dataset
 from caption_assets.host import cache_folder
 from caption_assets.intake import spools
 from caption_assets.store import declared, tries
-from caption_assets.store.accounting import account
+from caption_assets.store.accounting import tally_of
 from caption_assets.store.claims import live_workers
 from caption_assets.store.datasets import NAME, Dataset, Store
 from caption_assets.store.edits import load_edits
 from caption_assets.store.snapshot import Snapshot
-from caption_assets.store.tally import add_up
 
 OWN_FILES = ("dataset.yaml", "dataset.yaml.old", declared.MARKER)
 OWN_FOLDERS = (
@@ -69,16 +68,12 @@ class Contents:
 def contents(dataset: Dataset) -> Contents:
     snapshot = Snapshot(dataset)
     earlier = [
-        _captioned(Snapshot(dataset, replace(snapshot.manifest, recipe_id=recipe_id)))
+        tally_of(Snapshot(dataset, replace(snapshot.manifest, recipe_id=recipe_id))).captioned
         for recipe_id in dataset.storage.folders("results")
         if recipe_id != snapshot.manifest.recipe_id
     ]
     edits = len(load_edits(dataset.storage))
-    return Contents(_captioned(snapshot), len(earlier), sum(earlier), edits)
-
-
-def _captioned(snapshot: Snapshot) -> int:
-    return add_up(account(snapshot).values()).captioned
+    return Contents(tally_of(snapshot).captioned, len(earlier), sum(earlier), edits)
 
 
 def remove(dataset: Dataset) -> Departure:
@@ -130,18 +125,13 @@ def other_files(dataset: Dataset) -> list[str]:
 def delete_files(dataset: Dataset) -> None:
     """The newest manifest goes after the others, or an earlier one would come into force."""
     storage = dataset.storage
-    storage.delete(manifest_paths(dataset))
+    storage.delete(dataset.manifest_paths())
     storage.delete(OWN_FILES)
     for folder in (*OWN_FOLDERS, ".writers"):
         storage.delete_folder(folder)
     if "://" not in storage.root:
         with suppress(OSError):  # It holds other files, or it is a link.
             os.rmdir(storage.root)
-
-
-def manifest_paths(dataset: Dataset) -> list[str]:
-    """Oldest first."""
-    return [f"manifests/{number:06}.json" for number in dataset.manifest_numbers()]
 
 
 def begin_departure(dataset: Dataset, new_name: str | None = None) -> Departure:
@@ -159,20 +149,16 @@ def begin_departure(dataset: Dataset, new_name: str | None = None) -> Departure:
             new_name,
             spools.folder_of(dataset),
         )
-    store.storage.write(_note_path(dataset), msgspec.json.encode(departure))
+    store.storage.write(dataset.departure_note, msgspec.json.encode(departure))
     return departure
 
 
 def read_departure(dataset: Dataset) -> Departure | None:
-    try:
-        data = dataset.store.storage.read(_note_path(dataset))
-        return msgspec.json.decode(data, type=Departure)
-    except (FileNotFoundError, msgspec.DecodeError):
-        return None
+    return dataset.store.storage.read_json(dataset.departure_note, Departure)
 
 
 def end_departure(dataset: Dataset) -> None:
-    dataset.store.storage.delete([_note_path(dataset)])
+    dataset.store.storage.delete([dataset.departure_note])
 
 
 def present_or_leaving(store: Store, name: str) -> Dataset:
@@ -187,7 +173,3 @@ def _readable(dataset: Dataset) -> Snapshot | None:
     with suppress(CaptionAssetsError, msgspec.DecodeError):
         return Snapshot(dataset)
     return None
-
-
-def _note_path(dataset: Dataset) -> str:
-    return f".leaving/{dataset.name}.json"

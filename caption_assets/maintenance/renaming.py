@@ -6,7 +6,6 @@ the manifests last, and only then is the original deleted. At least one name is 
 
 import os
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 from caption_assets.errors import StoreError, UsageError
 from caption_assets.exports.forgetting import rename_dataset
@@ -14,7 +13,7 @@ from caption_assets.intake.declared import refuse_if_declared
 from caption_assets.maintenance import removal
 from caption_assets.maintenance.removal import Departure
 from caption_assets.store import tries
-from caption_assets.store.datasets import NAME, Dataset
+from caption_assets.store.datasets import Dataset, check_name
 from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.storage import Storage
 
@@ -23,11 +22,7 @@ _NAMED_BY_CONTENT = ("results/", "damaged/", "index/", "manifests/blobs/")
 
 def check_rename(old: Dataset, new_name: str) -> None:
     """Raise unless the rename can begin, or can carry on from an interruption."""
-    if not NAME.fullmatch(new_name):
-        raise UsageError(
-            f"'{new_name}' cannot be a dataset's name. Use up to 100 of A-Z, a-z, 0-9, _, - and ., "
-            "starting with a letter or digit."
-        )
+    check_name(new_name)
     refuse_if_declared(old)
     store, new = old.store, Dataset(old.store, new_name)
     departure = removal.read_departure(old)
@@ -37,7 +32,7 @@ def check_rename(old: Dataset, new_name: str) -> None:
             store.dataset(old.name)  # This raises the usual error for an unknown name.
         return
     if store.has(new_name):
-        if not (resumed and set(removal.manifest_paths(old)) & set(removal.manifest_paths(new))):
+        if not (resumed and set(old.manifest_paths()) & set(new.manifest_paths())):
             raise UsageError(f"The store already has a dataset '{new_name}'. Choose another name.")
     elif not resumed and (removal.other_files(new) or _paths(new.storage)):
         raise UsageError(f"{new.storage.root} exists, and is not empty. Choose another name.")
@@ -95,7 +90,7 @@ def _move_tries(old: Dataset, new: Dataset) -> None:
 
 def _copy(old: Dataset, new: Dataset) -> None:
     """Make `new` equal to `old`, keeping what an earlier try has already copied."""
-    manifests = removal.manifest_paths(old)
+    manifests = old.manifest_paths()
     wanted, present = _paths(old.storage), _paths(new.storage)
     new.storage.delete(present - wanted)
     copied = {path for path in present if path.startswith(_NAMED_BY_CONTENT)}
@@ -111,10 +106,8 @@ def _catch_up(old: Dataset, new: Dataset) -> None:
     removal.refuse_if_in_use(old)
     wanted, present = _paths(old.storage), _paths(new.storage)
     changeable = sorted(path for path in wanted & present if not path.startswith(_NAMED_BY_CONTENT))
-    with ThreadPoolExecutor(old.storage.threads) as pool:
-        same = pool.map(lambda path: old.storage.read(path) == new.storage.read(path), changeable)
-        differing = [path for path, equal in zip(changeable, same, strict=True) if not equal]
-    if differing:
+    same = old.storage.map(lambda one: old.storage.read(one) == new.storage.read(one), changeable)
+    if differing := [path for path, equal in zip(changeable, same, strict=True) if not equal]:
         raise UsageError(
             f"'{old.name}' and its copy '{new.name}' have come to differ in {differing[0]}. Both "
             "are whole. Remove the one that you do not want with `caption-assets rm`."
@@ -123,8 +116,7 @@ def _catch_up(old: Dataset, new: Dataset) -> None:
 
 
 def _copy_files(old: Dataset, new: Dataset, paths: Iterable[str]) -> None:
-    with ThreadPoolExecutor(old.storage.threads) as pool:
-        list(pool.map(lambda path: new.storage.write(path, old.storage.read(path)), paths))
+    old.storage.map(lambda path: new.storage.write(path, old.storage.read(path)), paths)
 
 
 def _paths(storage: Storage) -> set[str]:

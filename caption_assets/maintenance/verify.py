@@ -1,7 +1,6 @@
 """Reading every result file, of every recipe, against its checksum."""
 
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from itertools import compress
 
 from caption_assets.store.datasets import Dataset
 from caption_assets.store.result_files import ResultFile
@@ -13,17 +12,14 @@ def verify(dataset: Dataset) -> tuple[int, list[ResultFile]]:
     storage = dataset.storage
 
     def is_damaged(file: ResultFile) -> bool:
-        with suppress(FileNotFoundError):  # A live run has sealed it.
-            return not file.holds(storage.read(file.path))
-        return False
+        data = storage.read_if_present(file.path)  # A live run may have sealed it.
+        return data is not None and not file.holds(data)
 
     seen, damaged = 0, []
     for results in Results.of_all_recipes(storage):
         files = [file for listed in results.files().values() for file in listed]
-        with ThreadPoolExecutor(storage.threads) as pool:
-            bad = [file for file, no in zip(files, pool.map(is_damaged, files), strict=True) if no]
-        for file in bad:
-            results.set_aside(file)
         seen += len(files)
-        damaged += bad
+        for file in compress(files, storage.map(is_damaged, files)):
+            results.set_aside(file)
+            damaged.append(file)
     return seen, damaged

@@ -20,7 +20,7 @@ from caption_assets.orchestration.reports import (
 from caption_assets.orchestration.step import Step, step_on
 from caption_assets.pipeline.options import ChunkReport, Options
 from caption_assets.sources.base import Shard
-from caption_assets.store.accounting import account
+from caption_assets.store.accounting import account, tally_of
 from caption_assets.store.chunks import Chunk
 from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.tally import add_up
@@ -112,7 +112,7 @@ def _caption(
             elif report.chunk in tallies and not report.tally.missing:
                 yield reports.materialization(report.chunk, report.tally)
     except CaptionAssetsError as error:
-        if add_up(account(snapshot, asked).values()).missing:
+        if tally_of(snapshot, asked).missing:
             stopped_by = error
         else:
             step.notify(f"Stopped reading ahead for the next run: {error}")

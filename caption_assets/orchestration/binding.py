@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 
@@ -12,6 +12,10 @@ from caption_assets.orchestration.names import escaped
 from caption_assets.orchestration.resources import CaptionEngine, CaptionStore
 from caption_assets.pipeline.options import Event
 from caption_assets.store.datasets import Dataset, Store
+from caption_assets.store.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from caption_assets.settings.dataset import Settings
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,14 @@ class Binding:
     keys: ResourceKeys = field(default_factory=ResourceKeys)
     declaration: Declaration | None = None
     terminal: Terminal | None = None
+
+    def settings(self, snapshot: Snapshot | None = None) -> "Settings":
+        """The declaration's, which may be ahead of the store, or else the snapshot's."""
+        from caption_assets.settings.reading import validate
+
+        if self.declaration:
+            return validate(self.declaration.values, self.declaration.origin)
+        return (snapshot or Snapshot(self.dataset)).settings
 
 
 def shard_key(name: str, asset: str) -> dg.AssetKey:

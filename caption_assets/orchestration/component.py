@@ -22,7 +22,7 @@ from caption_assets.orchestration.upkeep import upkeep_sensor
 from caption_assets.orchestration.webserver import snapshots
 from caption_assets.settings.dataset import Settings
 from caption_assets.settings.reading import read_yaml, validate
-from caption_assets.store.datasets import NAME, STORE_VARIABLE, Dataset, Store
+from caption_assets.store.datasets import STORE_VARIABLE, Dataset, Store, check_name
 
 _FILLED_IN = {"functions", "model_folders"}
 
@@ -44,11 +44,7 @@ class CaptionDatasetComponent(dg.Component, dg.Resolvable):
         deps: Sequence[str | dg.AssetKey | dg.AssetsDefinition] = (),
         **settings: Any,
     ) -> None:
-        if not (isinstance(name, str) and NAME.fullmatch(name)):
-            raise UsageError(
-                f"{name!r} cannot be a dataset's name. Use up to 100 of A-Z, a-z, 0-9, _, - and ., "
-                "starting with a letter or digit."
-            )
+        check_name(name)
         self.name, self.store = name, store
         self.deps = [_asset_key(dep) for dep in ([deps] if isinstance(deps, str) else deps)]
         self.settings = _checked(settings, f"The dataset '{name}'")

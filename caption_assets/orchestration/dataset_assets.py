@@ -10,7 +10,6 @@ from caption_assets.orchestration.binding import Binding, captions_key, shard_ke
 from caption_assets.orchestration.captioning import caption_missing
 from caption_assets.orchestration.dataset_reports import (
     captions_events,
-    captions_version,
     settled_metadata,
     shortfall,
     source_events,
@@ -110,6 +109,8 @@ def captions_asset(binding: Binding, shard_assets: Iterable[str]) -> dg.AssetsDe
 def _captions(
     context: dg.AssetExecutionContext, step: Step, config: CaptionsConfig
 ) -> Iterator[_Event]:
+    from caption_assets.store.versions import captions_version
+
     name, key = step.dataset.name, captions_key(step.dataset.name)
     if not step.dataset.store.has(name):
         if not context.selected_asset_keys:
@@ -127,7 +128,7 @@ def _captions(
     if lack := shortfall(snapshot, tallies):
         yield from captions_events(context.instance, snapshot, tallies, totals)
     elif not done.stopped_by:
-        version = captions_version(snapshot, tallies)
+        version = captions_version(snapshot)
         metadata = settled_metadata(snapshot, tallies, version) | totals
         yield dg.MaterializeResult(
             asset_key=key, data_version=dg.DataVersion(version), metadata=metadata

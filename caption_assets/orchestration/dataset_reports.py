@@ -35,18 +35,6 @@ def source_metadata(snapshot: Snapshot) -> dict[str, Any]:
     }
 
 
-def captions_version(snapshot: Snapshot, tallies: Mapping[Chunk, Tally]) -> str:
-    """Changes when the rows, the recipe, the results or the edits do. It reads no result file."""
-    from caption_assets.store.edits import Edits
-    from caption_assets.store.replacements import replacements_version
-
-    paths = sorted(file.path for _, files in snapshot.stored(tallies) for file in files)
-    storage = snapshot.dataset.storage
-    edits = Edits(storage).state()
-    corrections = [edits.captions, *edits.export_parts(), *replacements_version(storage)]
-    return digest([c.partition for c in tallies], paths, *corrections)
-
-
 def dataset_metadata(snapshot: Snapshot, tallies: Mapping[Chunk, Tally]) -> dict[str, Any]:
     tally = add_up(tallies.values())
     metadata = counts(tally) | {
@@ -110,7 +98,9 @@ def captions_events(
 ) -> Iterator[dg.AssetMaterialization | dg.AssetObservation]:
     """A materialization if the captions are complete and new, since that starts what depends on
     them. Any other news is an observation."""
-    key, version = captions_key(snapshot.name), captions_version(snapshot, tallies)
+    from caption_assets.store.versions import captions_version
+
+    key, version = captions_key(snapshot.name), captions_version(snapshot)
     made = instance.fetch_materializations(key, limit=1).records
     records = [*made, *instance.fetch_observations(key, limit=1).records]
     newest = max(records, key=lambda record: record.storage_id, default=None)

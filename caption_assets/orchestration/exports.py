@@ -1,6 +1,7 @@
 """An asset for each of a dataset's exports, the gate before it, and the sensor that renews it."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import dagster as dg
@@ -15,8 +16,8 @@ from caption_assets.orchestration.dataset_reports import captions_events, data_v
 from caption_assets.orchestration.launchers import NO_GPU_TAGS
 from caption_assets.orchestration.mirror import AssetEvent
 from caption_assets.orchestration.names import DATASET_TAG, UNATTENDED_TAG, identifier
-from caption_assets.orchestration.runs import fail_dead_runs, is_busy, live_runs
-from caption_assets.orchestration.sensors import RetryCursor
+from caption_assets.orchestration.runs import live_runs
+from caption_assets.orchestration.sensors import RetryCursor, sensor_of, why_busy
 from caption_assets.orchestration.step import Step, step_on
 from caption_assets.orchestration.store_watch import StoreWatch
 from caption_assets.store.accounting import account
@@ -56,18 +57,9 @@ def export_defs(binding: Binding, settings: dict[str, Any]) -> dg.Definitions:
 
     # An automation sensor in its place would stop a project from loading, if that has its own
     # for all assets: Dagster lets no two of them share an asset.
-    @dg.sensor(
-        name=f"{group}_exports",
-        job=job,
-        description="Exports the complete dataset when it changes, or an exported file is gone.",
-        minimum_interval_seconds=interval,
-        default_status=dg.DefaultSensorStatus.RUNNING,
-    )
-    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        try:
-            return _tick(context.instance, binding, names, context.cursor, interval)
-        except CaptionAssetsError as error:
-            return dg.SensorResult(skip_reason=str(error))
+    description = "Exports the complete dataset when it changes, or an exported file is gone."
+    tick = partial(_tick, names)
+    sensor = sensor_of(binding, f"{group}_exports", tick, description, job, interval, is_on=True)
 
     assets = [_asset(binding, group, name) for name in names]
     return dg.Definitions(assets=assets, jobs=[job], sensors=[sensor])
@@ -108,7 +100,7 @@ def _materialize(
     if not step.dataset.store.has(step.dataset.name):
         raise Incomplete(f"Nothing is captioned yet. {remedy}")
     snapshot = Snapshot(step.dataset)
-    if not (settings := _exports(step.binding, snapshot).get(name)):
+    if not (settings := step.binding.settings(snapshot).exports.get(name)):
         raise UsageError(f"{snapshot.dataset.settings_path} no longer names the export '{name}'.")
     # Taken first: whatever changes while the export runs then makes it out of date.
     version = _version(settings, content_version(snapshot))
@@ -144,12 +136,8 @@ def _is_left_to_another_run(
     step: Step, name: str, settings: "ExportSettings", version: str
 ) -> bool:
     """Our sensor and a project's automation can both ask at once. The sensor's run gives way."""
-    instance, run, key = (
-        step.context.instance,
-        step.context.run,
-        export_key(step.dataset.name, name),
-    )
-    if UNATTENDED_TAG not in run.tags:
+    instance, key = step.context.instance, export_key(step.dataset.name, name)
+    if UNATTENDED_TAG not in step.context.run.tags:
         return False
     others = [one for one in live_runs(instance, step.dataset) if UNATTENDED_TAG not in one.tags]
     if any(key in internals.selected_assets(one) for one in others):
@@ -171,9 +159,9 @@ def _refuse_a_fall(dataset: Dataset, name: str, settings: "ExportSettings", shar
 
 
 def _tick(
+    names: list[str],
     instance: dg.DagsterInstance,
     binding: Binding,
-    names: list[str],
     cursor: str | None,
     interval: float,
 ) -> dg.SensorResult:
@@ -182,14 +170,14 @@ def _tick(
     dataset = binding.dataset
     if not dataset.store.has(dataset.name):
         return dg.SensorResult(skip_reason="The source has not been listed yet.")
-    fail_dead_runs(instance, dataset)
-    if is_busy(instance, dataset):
-        return dg.SensorResult(skip_reason="A run of this dataset is under way.")
+    if reason := why_busy(instance, dataset):
+        return dg.SensorResult(skip_reason=reason)
     snapshot, last = Snapshot(dataset), RetryCursor.stored_in(cursor)
     watch = last.watch
     listed = watch.update(snapshot, outside=sidecars_version(snapshot))
     content, stale = watch.remembered("content", lambda: content_version(snapshot)), {}
-    for name, settings in _exports(binding, snapshot).items():
+    # A declaration's exports hold at once, since they change no caption.
+    for name, settings in binding.settings(snapshot).exports.items():
         version, key = _version(settings, content), export_key(dataset.name, name)
         if name in names and (version != _exported(instance, key) or _is_lost(dataset, settings)):
             stale[name] = version
@@ -202,18 +190,9 @@ def _tick(
     if listed is None:
         # The scan may not have reached a lost file yet, so list everything before asking for a run.
         last.watch = StoreWatch()
-        return _tick(instance, binding, names, msgspec.json.encode(last).decode(), interval)
+        return _tick(names, instance, binding, msgspec.json.encode(last).decode(), interval)
     keys = [export_key(dataset.name, name) for name in stale]
     return retries.launch(asset_selection=keys, tags={UNATTENDED_TAG: dataset.name})
-
-
-def _exports(binding: Binding, snapshot: Snapshot) -> dict[str, "ExportSettings"]:
-    """A declaration's hold at once, since they change no caption."""
-    from caption_assets.settings.reading import validate
-
-    if declaration := binding.declaration:
-        return validate(declaration.values, declaration.origin).exports
-    return snapshot.settings.exports
 
 
 def _version(settings: "ExportSettings", content: str) -> str:

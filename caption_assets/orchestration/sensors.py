@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from functools import partial
 from time import time as now
 from typing import Any
 
@@ -77,7 +78,7 @@ def follow_tick(
 ) -> dg.SensorResult:
     """Only looks at the source's version. Listing it is the run's work."""
     dataset = binding.dataset
-    if reason := _busy(instance, dataset):
+    if reason := why_busy(instance, dataset):
         return dg.SensorResult(skip_reason=reason)
     retries = RetryCursor.stored_in(cursor)
     if retries.state != _UNSEEN or now() - retries.since > BLIND_SECONDS:
@@ -96,13 +97,10 @@ def follow_tick(
 
 def _version_in_time(binding: Binding) -> str | None:
     from caption_assets.intake.sync import own_folders
-    from caption_assets.settings.reading import validate
     from caption_assets.sources import source_version
 
     dataset, declared = binding.dataset, binding.declaration
-    settings = (
-        validate(declared.values, declared.origin) if declared else Snapshot(dataset).settings
-    )
+    settings = binding.settings()
     version: Future[str] = Future()
 
     def look() -> None:
@@ -124,7 +122,7 @@ def heal_tick(
     dataset = binding.dataset
     if not dataset.store.has(dataset.name):
         return dg.SensorResult(skip_reason="The source has not been listed yet.")
-    if reason := _busy(instance, dataset):
+    if reason := why_busy(instance, dataset):
         return dg.SensorResult(skip_reason=reason)
     snapshot, last = Snapshot(dataset), RetryCursor.stored_in(cursor)
     last.watch.update(snapshot)
@@ -144,14 +142,11 @@ def heal_tick(
 def _out_of_budget(binding: Binding) -> str | None:
     """Why a run would be of no use, if the last one found this very budget used up."""
     from caption_assets.pipeline.money.terms import budget_terms
-    from caption_assets.settings.reading import validate
 
-    dataset, declared = binding.dataset, binding.declaration
-    if not (used_up := Ledger(dataset).used_up_terms()):
+    if not (used_up := Ledger(binding.dataset).used_up_terms()):
         return None
-    snapshot = Snapshot(dataset)
-    settings = validate(declared.values, declared.origin) if declared else snapshot.settings
-    if used_up != budget_terms(snapshot, settings.engine):
+    snapshot = Snapshot(binding.dataset)
+    if used_up != budget_terms(snapshot, binding.settings(snapshot).engine):
         return None
     return "The budget is spent. Raise engine.budget, and captioning goes on by itself."
 
@@ -167,28 +162,32 @@ def dataset_sensors(
     binding: Binding, name: str, job: dg.JobDefinition, seconds: int | None
 ) -> list[dg.SensorDefinition]:
     interval = int(seconds or _DEFAULT_SECONDS)
-    status = dg.DefaultSensorStatus.RUNNING if seconds else dg.DefaultSensorStatus.STOPPED
-
-    def sensor(suffix: str, tick: _Tick, description: str) -> dg.SensorDefinition:
-        def evaluate(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-            try:
-                return tick(context.instance, binding, context.cursor, interval)
-            except CaptionAssetsError as error:
-                return dg.SensorResult(skip_reason=str(error))
-
-        return dg.SensorDefinition(
-            name=f"{name}_{suffix}",
-            evaluation_fn=evaluate,
-            job=job,
-            description=description,
-            minimum_interval_seconds=interval,
-            default_status=status,
-        )
-
+    sensor = partial(sensor_of, binding, job=job, interval=interval, is_on=bool(seconds))
     return [
-        sensor("revisions", follow_tick, "Captions what is new when the source changes."),
-        sensor("healing", heal_tick, "Captions rows that are missing, with back-off."),
+        sensor(f"{name}_revisions", follow_tick, "Captions what is new when the source changes."),
+        sensor(f"{name}_healing", heal_tick, "Captions rows that are missing, with back-off."),
     ]
+
+
+def sensor_of(
+    binding: Binding, name: str, tick: _Tick, description: str, job: Any, interval: int, is_on: bool
+) -> dg.SensorDefinition:
+    """One of our errors skips the tick, and is shown as the reason."""
+
+    def evaluate(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        try:
+            return tick(context.instance, binding, context.cursor, interval)
+        except CaptionAssetsError as error:
+            return dg.SensorResult(skip_reason=str(error))
+
+    return dg.SensorDefinition(
+        name=name,
+        evaluation_fn=evaluate,
+        job=job,
+        description=description,
+        minimum_interval_seconds=interval,
+        default_status=dg.DefaultSensorStatus.RUNNING if is_on else dg.DefaultSensorStatus.STOPPED,
+    )
 
 
 def dataset_schedules(
@@ -203,7 +202,7 @@ def dataset_schedules(
         return []
 
     def evaluate(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        if reason := _busy(context.instance, dataset) or _out_of_budget(binding):
+        if reason := why_busy(context.instance, dataset) or _out_of_budget(binding):
             return dg.SkipReason(reason)
         return dg.RunRequest(**_request(dataset, settle_seconds=_MOST_SETTLE_SECONDS))
 
@@ -226,7 +225,7 @@ def is_cron(text: str) -> bool:
     return True
 
 
-def _busy(instance: dg.DagsterInstance, dataset: Dataset) -> str | None:
+def why_busy(instance: dg.DagsterInstance, dataset: Dataset) -> str | None:
     fail_dead_runs(instance, dataset)
     return "A run of this dataset is under way." if is_busy(instance, dataset) else None
 

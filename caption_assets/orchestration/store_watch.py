@@ -5,14 +5,17 @@ such as a file that a person has deleted.
 """
 
 from collections.abc import Callable, Iterable
+from functools import reduce
+from itertools import starmap
+from operator import xor
 
 import msgspec
-import xxhash
 
 from caption_assets.digests import digest
 from caption_assets.store.accounting import Listed
 from caption_assets.store.change_token import read_token
 from caption_assets.store.claims import WORKERS
+from caption_assets.store.counts import signature
 from caption_assets.store.replacements import replacements_version
 from caption_assets.store.snapshot import Snapshot
 
@@ -81,8 +84,4 @@ def _token(snapshot: Snapshot) -> str:
 
 def _hash(stored: Iterable[Listed]) -> int:
     """The chunks' hashes are joined by XOR, so that shards can be added a few at a time."""
-    joined = 0
-    for chunk, files in stored:
-        facts = msgspec.msgpack.encode((chunk.partition, sorted(files)))
-        joined ^= xxhash.xxh3_64_intdigest(facts)
-    return joined
+    return reduce(xor, starmap(signature, stored), 0)

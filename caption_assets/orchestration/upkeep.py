@@ -122,7 +122,7 @@ def mirror(
     if stored is not None or state != known.state or unchecked:
         known.state = ""
         stored = snapshot.stored() if stored is None else stored
-        edits = digest(load_edits(dataset.storage), *replacements_version(dataset.storage))
+        edits = digest(load_edits(dataset.storage), replacements_version(dataset.storage))
         is_exact = register_partitions(instance, snapshot)
         forget_removed_shards(instance, snapshot)
         tallies = account(snapshot)

@@ -10,7 +10,7 @@ from caption_assets.errors import UsageError
 from caption_assets.review.current import Current
 from caption_assets.review.edits import add_to_batch, checked_edit, with_captions
 from caption_assets.review.expressions import by_expression
-from caption_assets.review.history import Done, counted
+from caption_assets.review.history import Done
 from caption_assets.review.previews import Preview, previewed
 from caption_assets.review.tags import with_tag, without_tag
 from caption_assets.steps.column_types import TEXT
@@ -18,6 +18,7 @@ from caption_assets.store.edits import BY_HAND, EditBatch, EditState, Exclusion,
 from caption_assets.store.records import content_hash
 from caption_assets.store.replacements import phrase_pattern, substituted
 from caption_assets.store.table import Entry
+from caption_assets.units import counted
 
 MOST_ROWS = 100_000
 """Every reader of the dataset holds all its edits and marks in memory."""

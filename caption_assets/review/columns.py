@@ -31,7 +31,7 @@ _SIGNS = bytes(set(range(128)) - set(f"{ascii_letters}{digits}_".encode() + _BET
 
 
 @dataclass(frozen=True)
-class Column:
+class ReviewColumn:
     """A name, and how to read its values from a chunk's table."""
 
     name: str
@@ -55,9 +55,9 @@ class Column:
         return values
 
 
-def columns_of(snapshot: Snapshot) -> dict[str, Column]:
+def columns_of(snapshot: Snapshot) -> dict[str, ReviewColumn]:
     """Stages first, then ours, then the source's. A name that is taken gets `source_`."""
-    found: dict[str, Column] = {}
+    found: dict[str, ReviewColumn] = {}
     for stage in snapshot.recipe.stages:
         if not (stage is snapshot.recipe.caption_stage and stage.schema == TEXT):
             found |= {one.name: one for one in _stage_columns(stage, snapshot)}
@@ -65,11 +65,13 @@ def columns_of(snapshot: Snapshot) -> dict[str, Column]:
         found.setdefault(one.name, one)
     for own in snapshot.manifest.listing.columns:
         name = f"source_{own}" if own in found else own
-        found.setdefault(name, Column(name, partial(_source, own), ("metadata",), is_number=False))
+        found.setdefault(
+            name, ReviewColumn(name, partial(_source, own), ("metadata",), is_number=False)
+        )
     return found
 
 
-def column_named(snapshot: Snapshot, name: str) -> Column:
+def column_named(snapshot: Snapshot, name: str) -> ReviewColumn:
     columns = columns_of(snapshot)
     if name not in columns:
         raise UsageError(f"There is no column '{name}'. Choose from: {', '.join(columns)}.")
@@ -94,8 +96,8 @@ def firsts(lists: pa.Array | pa.ChunkedArray) -> pa.Array:
     return lists.values.take(pa.array(offsets[:-1], mask=offsets[:-1] == offsets[1:]))
 
 
-def _stage_columns(stage: Stage, snapshot: Snapshot) -> Iterator[Column]:
-    column = partial(Column, judges_caption=stage in caption_judges(snapshot))
+def _stage_columns(stage: Stage, snapshot: Snapshot) -> Iterator[ReviewColumn]:
+    column = partial(ReviewColumn, judges_caption=stage in caption_judges(snapshot))
     one_value = stage.column_type.value_type if stage.output_count > 1 else stage.column_type
     if isinstance(stage, VerifyStage):
         yield column(stage.field, partial(_unverified, stage), worst="high")
@@ -196,17 +198,17 @@ def _picture(name: str, table: ChunkTable) -> pa.Array:
 
 
 _MEASURED = [
-    Column("sharpness", lambda table: table.measures["sharpness"], worst="low"),
-    Column("duplicate_of", lambda table: table.measures["duplicate_of"], is_number=False),
+    ReviewColumn("sharpness", lambda table: table.measures["sharpness"], worst="low"),
+    ReviewColumn("duplicate_of", lambda table: table.measures["duplicate_of"], is_number=False),
 ]
 _OURS = [
-    Column("words", lambda table: word_counts(firsts(table.captions))),
-    Column("characters", lambda table: pc.utf8_length(firsts(table.captions))),
-    Column("flags", lambda table: pc.list_value_length(table.records["flags"]), worst="high"),
-    Column("key", lambda table: table.records["key"], ("key",), is_number=False),
-    Column("caption", lambda table: firsts(table.captions), is_number=False),
+    ReviewColumn("words", lambda table: word_counts(firsts(table.captions))),
+    ReviewColumn("characters", lambda table: pc.utf8_length(firsts(table.captions))),
+    ReviewColumn("flags", lambda table: pc.list_value_length(table.records["flags"]), worst="high"),
+    ReviewColumn("key", lambda table: table.records["key"], ("key",), is_number=False),
+    ReviewColumn("caption", lambda table: firsts(table.captions), is_number=False),
     *(
-        Column(name, partial(_picture, name), ("pictures",))
+        ReviewColumn(name, partial(_picture, name), ("pictures",))
         for name in ("width", "height", "bytes")
     ),
 ]

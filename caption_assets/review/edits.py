@@ -14,7 +14,7 @@ from caption_assets.digests import digest
 from caption_assets.errors import UsageError
 from caption_assets.pipeline.edit_keeper import address_in, locate_edits
 from caption_assets.review.current import Current
-from caption_assets.review.history import Done, counted
+from caption_assets.review.history import Done
 from caption_assets.review.likenesses import keep_likenesses
 from caption_assets.review.selection import Query, plain_key
 from caption_assets.settings.schemas import schema_validator
@@ -44,6 +44,7 @@ from caption_assets.store.results import Results
 from caption_assets.store.sidecars import one_line
 from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import ChunkTable, Entry, ResultsTable
+from caption_assets.units import counted
 
 MAX_EDIT_CHARACTERS = 100_000
 WITHDRAWN = "edit_withdrawn"
@@ -92,7 +93,7 @@ def _key_of_path(snapshot: Snapshot, name: str) -> str:
 def _hint(results: ResultsTable, name: str) -> str:
     first = next(results.chunks(), None)
     if first is None:
-        return "Caption it first, with `caption-assets run`."
+        return f"Caption it first, with `{results.snapshot.dataset.command('run')}`."
     keys = first.records["key"][:1000].to_pylist()
     if close := difflib.get_close_matches(plain_key(name)[:200], keys, n=1):
         return f"Did you mean '{close[0]}'?"

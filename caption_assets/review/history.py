@@ -10,6 +10,7 @@ from caption_assets.store.edits import EditBatch, EditState, PartialEdit
 from caption_assets.store.records import content_hash
 from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import ChunkTable, Entry
+from caption_assets.units import counted
 
 Kind = Literal["captions", "left_out", "reviewed", "dismissed", "rules"]
 """The fields of an `EditBatch` that set a value for a picture, or for a rule's phrase."""
@@ -49,7 +50,7 @@ class Change(NamedTuple):
     """The number of the change that has taken it back, or 0."""
 
 
-class Step(NamedTuple):
+class PastValue(NamedTuple):
     """A value that one picture or rule had, from one change on."""
 
     number: int = 0
@@ -59,7 +60,7 @@ class Step(NamedTuple):
     is_derived: bool = False
 
 
-class Event(NamedTuple):
+class RowEvent(NamedTuple):
     """One line of a row's history."""
 
     number: int
@@ -67,10 +68,6 @@ class Event(NamedTuple):
     action: str
     text: str | None
     """The words that the change wrote, or that it set aside."""
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def changes(edits: EditState) -> list[Change]:
@@ -90,9 +87,9 @@ def action_of(batch: EditBatch) -> str:
     return batch.action or (f"Changed {counted(len(own), 'edit')}" if own else "")
 
 
-def timelines(edits: EditState, kind: Kind) -> dict[str, list[Step]]:
+def timelines(edits: EditState, kind: Kind) -> dict[str, list[PastValue]]:
     """Each picture's or rule's values, in order, starting with none."""
-    found: dict[str, list[Step]] = {}
+    found: dict[str, list[PastValue]] = {}
     for number, batch in edits.batches.items():
         derived = set(batch.derived)
         for name, value in getattr(batch, kind).items():
@@ -101,29 +98,29 @@ def timelines(edits: EditState, kind: Kind) -> dict[str, list[Step]]:
                 continue
             if kind == "captions" and name in batch.parts:
                 value = PartialEdit.of(batch.parts[name])
-            steps = found.setdefault(name, [Step()])
+            steps = found.setdefault(name, [PastValue()])
             undone = position_of(batch.undoes, steps) if batch.undoes else None
             origin = steps[undone - 1].origin if undone else number
-            steps.append(Step(number, value, origin, name in derived))
+            steps.append(PastValue(number, value, origin, name in derived))
     return found
 
 
-def position_of(number: int, steps: list[Step]) -> int | None:
+def position_of(number: int, steps: list[PastValue]) -> int | None:
     return next((at for at, step in enumerate(steps) if step.number == number), None)
 
 
-def row_history(snapshot: Snapshot, edits: EditState, entry: Entry) -> list[Event]:
+def row_history(snapshot: Snapshot, edits: EditState, entry: Entry) -> list[RowEvent]:
     """Newest first, with the changes to earlier versions of its picture."""
     content = content_hash(entry.record.pictures)
     found = []
     for number, batch in reversed(edits.batches.items()):
         for text in _texts(batch, content):
             action = action_of(batch) or "Carried over from an earlier version of the picture"
-            found.append(Event(number, batch.time, action, text))
+            found.append(RowEvent(number, batch.time, action, text))
         if batch.redo and (then := replaced_record(snapshot, batch.redo, entry)) is not None:
             [texts] = ChunkTable(entry.chunk, then, {}).stored_captions.to_pylist()
             action = f"{batch.action}. The model's caption until then"
-            found.append(Event(number, batch.time, action, "\n".join(texts) or None))
+            found.append(RowEvent(number, batch.time, action, "\n".join(texts) or None))
         content = batch.inherited.get(content, content)
     return found
 

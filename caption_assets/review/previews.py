@@ -12,7 +12,7 @@ from caption_assets.store.table import Entry
 _EXAMPLES = 20
 
 
-class Example(NamedTuple):
+class ExampleChange(NamedTuple):
     key: str
     before: str
     after: str
@@ -24,7 +24,7 @@ class Preview:
 
     looked_at: int = 0
     changed: int = 0
-    examples: list[Example] = field(default_factory=list)
+    examples: list[ExampleChange] = field(default_factory=list)
     partial: bool = False
     note: str = ""
     """A sentence on rows that the counts leave out, or nothing."""
@@ -50,5 +50,5 @@ def previewed(
             content = content_hash(entry.record.pictures)
             found.fingerprint = digest(found.fingerprint, content, changes)
             if len(found.examples) < _EXAMPLES:
-                found.examples.append(Example(entry.record.key, *changes[0]))
+                found.examples.append(ExampleChange(entry.record.key, *changes[0]))
     return found

@@ -7,7 +7,7 @@ from itertools import groupby
 
 from caption_assets.engines import engine_kind
 from caption_assets.review.current import Current
-from caption_assets.review.history import Done, counted
+from caption_assets.review.history import Done
 from caption_assets.review.replaced_records import keep_replaced
 from caption_assets.store.accounting import account, missing_rows
 from caption_assets.store.earlier import awaiting_redo
@@ -16,6 +16,7 @@ from caption_assets.store.key_index import KeyIndex
 from caption_assets.store.records import Record
 from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import Entry
+from caption_assets.units import counted
 
 REDO = "redo"
 

@@ -9,10 +9,9 @@ from itertools import accumulate
 from caption_assets.review.pages import render
 from caption_assets.review.survey import PLACEHOLDER_ROWS, CaptionSurvey, survey
 from caption_assets.review.thumbnails import Thumbnails, thumbnails
-from caption_assets.store.accounting import account
+from caption_assets.store.accounting import tally_of
 from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import Entry
-from caption_assets.store.tally import add_up
 
 _MOST_BINS = 40
 
@@ -44,7 +43,7 @@ def build_report(snapshot: Snapshot, *, pictures: bool = True) -> Report:
     html = render(
         "report.html",
         snapshot=snapshot,
-        tally=add_up(account(snapshot).values()),
+        tally=tally_of(snapshot),
         survey=found,
         lengths=histogram(found.lengths) if found.lengths else None,
         thumbnails=_thumbnails(snapshot, shown) if pictures else {},

@@ -3,7 +3,7 @@
 from caption_assets.errors import UsageError
 from caption_assets.review.bulk import checked_phrase, refuse_json
 from caption_assets.review.current import Current
-from caption_assets.review.history import Done, counted
+from caption_assets.review.history import Done
 from caption_assets.review.previews import Preview, previewed
 from caption_assets.steps.column_types import TEXT
 from caption_assets.store.edits import EditBatch, laid_over
@@ -14,6 +14,7 @@ from caption_assets.store.replacements import (
     save_replacement,
 )
 from caption_assets.store.table import Entry
+from caption_assets.units import counted
 
 
 def set_rule(now: Current, old: str, new: str | None) -> Done:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from caption_assets.errors import UsageError
-from caption_assets.review.columns import Column, column_named, word_counts
+from caption_assets.review.columns import ReviewColumn, column_named, word_counts
 from caption_assets.review.current import Current
 from caption_assets.review.scores import caption_flags
 from caption_assets.review.tags import has_tag
@@ -20,7 +20,7 @@ from caption_assets.store import sql
 from caption_assets.store.chunks import Mask, Rows
 from caption_assets.store.replacements import any_case
 from caption_assets.store.snapshot import Snapshot
-from caption_assets.store.table import ChunkTable, Entry
+from caption_assets.store.table import ChunkTable, Entry, as_mask
 
 Mark = Literal["", "edited", "reviewed", "unreviewed", "left_out", "exported"]
 
@@ -38,15 +38,15 @@ _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?$"
 _pattern = lru_cache(maxsize=64)(lambda text: any_case(plain_key(text)))
 
 
-class Condition(NamedTuple):
+class ColumnTest(NamedTuple):
     """A test of one column, such as `match < 0.2` or `folder ~ cats`."""
 
-    column: Column
+    column: ReviewColumn
     operator: str
     value: str
 
     @classmethod
-    def parse(cls, snapshot: Snapshot, text: str) -> "Condition":
+    def parse(cls, snapshot: Snapshot, text: str) -> "ColumnTest":
         if not (parts := _CONDITION.fullmatch(plain_key(text))):
             raise UsageError(
                 f"Cannot filter by '{text}'. Give a column, one of < <= > >= = != ~ (contains), "
@@ -60,10 +60,10 @@ class Condition(NamedTuple):
     def holds(self, table: ChunkTable, now: Current) -> Mask:
         values = self.column.values(table, now.edits)
         if self.operator == "~":
-            return _mask(pc.match_substring_regex(values, _pattern(self.value)))
+            return as_mask(pc.match_substring_regex(values, _pattern(self.value)))
         if re.match(_NUMBER, self.value):
-            return _mask(_COMPARISONS[self.operator](as_numbers(values), float(self.value)))
-        return _mask(_COMPARISONS[self.operator](values, self.value))
+            return as_mask(_COMPARISONS[self.operator](as_numbers(values), float(self.value)))
+        return as_mask(_COMPARISONS[self.operator](values, self.value))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +85,7 @@ class Query:
     flag: str = ""
     min_words: int | None = None
     max_words: int | None = None
-    conditions: Sequence[Condition] = ()
+    conditions: Sequence[ColumnTest] = ()
 
     def fields(self) -> set[str]:
         """What it reads of the records, besides the captions."""
@@ -115,7 +115,7 @@ class Query:
         records = table.records
         for name, value in (("status", self.status), ("reason", self.reason)):
             if value:
-                yield _mask(pc.equal(records[name], plain_key(value)))
+                yield as_mask(pc.equal(records[name], plain_key(value)))
         if self.flag:
             yield _any(records["flags"], lambda flags: pc.equal(flags, plain_key(self.flag)))
         if self.flag and table.edits and self.flag in caption_flags(now.snapshot):
@@ -177,7 +177,7 @@ def _marked(mark: Mark, table: ChunkTable, now: Current) -> Mask:
         elif content in marks:
             found[at] = now.left_out.covers(content, table.records["key"][at].as_py())
     if mark == "exported":
-        return ~found & _mask(pc.greater(pc.list_value_length(table.captions), 0))
+        return ~found & as_mask(pc.greater(pc.list_value_length(table.captions), 0))
     return ~found if mark == "unreviewed" else found
 
 
@@ -187,13 +187,13 @@ def _in_a_caption(text: str, table: ChunkTable) -> Mask:
 
 def _in_a_name(text: str, table: ChunkTable) -> Mask:
     records, pattern = table.records, _pattern(text)
-    found = _mask(pc.match_substring_regex(records["key"], pattern))
+    found = as_mask(pc.match_substring_regex(records["key"], pattern))
     found |= _any(records["pictures"], lambda p: pc.match_substring_regex(p.field("url"), pattern))
     # A row whose download failed has no picture, so its URL is only among the source's columns.
-    unread = np.flatnonzero(_mask(pc.equal(pc.list_value_length(records["pictures"]), 0)))
+    unread = np.flatnonzero(as_mask(pc.equal(pc.list_value_length(records["pictures"]), 0)))
     if len(unread):
         urls = [" ".join(_URL.findall(one)) for one in records["metadata"].take(unread).to_pylist()]
-        found[unread] |= _mask(pc.match_substring_regex(pa.array(urls, pa.string()), pattern))
+        found[unread] |= as_mask(pc.match_substring_regex(pa.array(urls, pa.string()), pattern))
     return found
 
 
@@ -201,10 +201,5 @@ def _any(lists: pa.Array | pa.ChunkedArray, test: Callable[[pa.Array], pa.Array]
     """For each list, whether `test` is true of any of its items."""
     lists = lists.combine_chunks() if isinstance(lists, pa.ChunkedArray) else lists
     found = np.zeros(len(lists), bool)
-    found[pc.list_parent_indices(lists).to_numpy()[_mask(test(lists.flatten()))]] = True
+    found[pc.list_parent_indices(lists).to_numpy()[as_mask(test(lists.flatten()))]] = True
     return found
-
-
-def _mask(answers: pa.Array | pa.ChunkedArray) -> Mask:
-    known = answers.fill_null(False) if answers.null_count else answers
-    return np.array(known.to_numpy(zero_copy_only=False), bool)

@@ -6,20 +6,13 @@ from msgspec.structs import replace
 
 from caption_assets.errors import UsageError
 from caption_assets.review.current import Current
-from caption_assets.review.history import (
-    KINDS,
-    Done,
-    action_of,
-    changes,
-    counted,
-    position_of,
-    timelines,
-)
+from caption_assets.review.history import KINDS, Done, action_of, changes, position_of, timelines
 from caption_assets.review.redo import next_redo_number
 from caption_assets.review.replaced_records import keep_replaced, replaced_pairs, replaced_tables
 from caption_assets.store.edits import EditBatch, EditState, next_generation
 from caption_assets.store.records import content_hash, content_hashes
 from caption_assets.store.replacements import save_replacement
+from caption_assets.units import counted
 
 _CHANGED_AGAIN = "All that it did has been changed again since. Undo those changes first."
 

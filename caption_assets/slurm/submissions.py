@@ -15,9 +15,8 @@ import msgspec
 
 from caption_assets.errors import UsageError
 from caption_assets.slurm.programs import queued_jobs
-from caption_assets.store.accounting import account
+from caption_assets.store.accounting import tally_of
 from caption_assets.store.snapshot import Snapshot
-from caption_assets.store.tally import add_up
 
 SWEEPER = "sweeper"
 
@@ -34,7 +33,7 @@ class WorkLeft(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> "WorkLeft":
-        tally = add_up(account(snapshot).values())
+        tally = tally_of(snapshot)
         untried = tally.missing - sum(tally.retryable.values())
         return cls(tally.missing, untried, len(snapshot.uncounted()))
 

@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -14,7 +13,7 @@ from caption_assets.store.counts import Counts, SharedCounts, TallyCache, counte
 from caption_assets.store.result_files import PARTS, ResultFile
 from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.sql import query
-from caption_assets.store.tally import Tally
+from caption_assets.store.tally import Tally, add_up
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -41,6 +40,11 @@ def account(snapshot: Snapshot, chunks: Iterable[Chunk] | None = None) -> dict[C
             cache.put(chunk, files, tally)
         cache.save()
     return {chunk: tallies.get(chunk) or _untouched(chunk) for chunk in wanted}
+
+
+def tally_of(snapshot: Snapshot, chunks: Iterable[Chunk] | None = None) -> Tally:
+    """Their sum."""
+    return add_up(account(snapshot, chunks).values())
 
 
 def _tallies_of(
@@ -75,7 +79,7 @@ def _tallies_of(
 def count(chunk: Chunk, records: "pa.Table") -> Tally:
     """Tally a chunk from its winning records.
 
-    Arrow does it, so that a run which leaves no row missing never loads DuckDB's 50 MB.
+    Arrow does it, so that a run never loads DuckDB's 50 MB.
     """
     import pyarrow.compute as pc
 
@@ -105,21 +109,14 @@ def _occurrences(column: "pa.ChunkedArray") -> dict[str, int]:
 
 def missing_rows(snapshot: Snapshot, tallies: dict[Chunk, Tally]) -> Iterator[tuple[Chunk, Rows]]:
     """The rows that are neither captioned nor failed for good, one incomplete chunk at a time."""
-    import pyarrow as pa
-
     incomplete = [chunk for chunk, tally in tallies.items() if tally.missing]
     stored = dict(snapshot.stored(incomplete))
     for chunk in incomplete:
         rows = chunk.wanted()
         if files := stored.get(chunk):
-            found = query(
-                """SELECT row FROM wanted
-                   ANTI JOIN (SELECT row FROM records WHERE status <> 'retryable') USING (row)
-                   ORDER BY row""",
-                wanted=pa.table({"row": rows}),
-                records=snapshot.results.table(chunk, (), files),
-            )
-            rows = np.array(found, np.int64).ravel()
+            records = snapshot.results.table(chunk, (), files)
+            is_settled = records["status"].to_numpy() != "retryable"
+            rows = np.setdiff1d(rows, records["row"].to_numpy()[is_settled])
         yield chunk, rows
 
 
@@ -158,7 +155,4 @@ def _read(
     snapshot: Snapshot, batch: list[Listed], columns: Sequence[str]
 ) -> list[tuple["pa.Table", tuple[str, ...]]]:
     results = snapshot.results
-    with ThreadPoolExecutor(results.storage.threads) as pool:
-        return list(
-            pool.map(lambda item: results.table_and_damage(item[0], columns, item[1]), batch)
-        )
+    return results.storage.map(lambda one: results.table_and_damage(one[0], columns, one[1]), batch)

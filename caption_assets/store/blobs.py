@@ -30,10 +30,7 @@ class StoredBlobs:
     def get(self, name: str) -> bytes:
         if self._unsaved and name in self._unsaved:
             return self._unsaved[name]
-        try:
-            data = self.storage.read(name)
-        except FileNotFoundError:
-            data = b""
+        data = self.storage.read_if_present(name) or b""
         if _name(data) != name:
             raise StoreError(
                 f"{self.storage.root}/{name} is missing or damaged. Restore it from a backup, or "

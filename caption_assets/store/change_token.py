@@ -20,6 +20,4 @@ def note_change(storage: Storage) -> None:
 
 
 def read_token(storage: Storage) -> bytes:
-    with suppress(FileNotFoundError):
-        return storage.read(PATH)
-    return b""
+    return storage.read_if_present(PATH) or b""

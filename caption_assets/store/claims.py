@@ -39,12 +39,11 @@ def live_workers(storage: Storage) -> list[Worker]:
 
 def _heartbeats(storage: Storage) -> list[tuple[Worker, float]]:
     """Each with its time, by the storage's clock."""
-    found = []
-    for entry in storage.files(WORKERS, str.isalnum):
-        with suppress(FileNotFoundError, msgspec.DecodeError):
-            worker = msgspec.json.decode(storage.read(f"{WORKERS}/{entry.name}"), type=Worker)
-            found.append((worker, entry.modified))
-    return found
+    return [
+        (worker, entry.modified)
+        for entry in storage.files(WORKERS, str.isalnum)
+        if (worker := storage.read_json(f"{WORKERS}/{entry.name}", Worker))
+    ]
 
 
 def _time_on(storage: Storage) -> float:

@@ -12,7 +12,7 @@ import msgspec
 
 from caption_assets.errors import UsageError
 from caption_assets.host import cache_folder, shell_line
-from caption_assets.store import history
+from caption_assets.store import history, series
 from caption_assets.store.blobs import StoredBlobs
 from caption_assets.store.local_storage import LocalStorage
 from caption_assets.store.manifest import Manifest, decode_manifest
@@ -23,7 +23,7 @@ from caption_assets.store.storage import Storage
 
 STORE_VARIABLE = "CAPTION_ASSETS_STORE"
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
-_MANIFEST = re.compile(r"\d+\.json")
+_MANIFESTS = "manifests"
 
 
 class Dataset:
@@ -80,15 +80,18 @@ class Dataset:
             return None
 
     def manifest_numbers(self) -> list[int]:
-        entries = self.storage.files("manifests", _MANIFEST.fullmatch)
-        return sorted(int(entry.name.removesuffix(".json")) for entry in entries)
+        return series.numbers(self.storage, _MANIFESTS)
+
+    def manifest_paths(self) -> list[str]:
+        """Oldest first."""
+        return [series.path(_MANIFESTS, number) for number in self.manifest_numbers()]
 
     def manifest(self, number: int) -> Manifest:
         """With the paths that are true today, if the dataset has been moved or copied."""
         return self._relocated(self.stored_manifest(number))
 
     def stored_manifest(self, number: int) -> Manifest:
-        path = _manifest_path(number)
+        path = series.path(_MANIFESTS, number)
         return decode_manifest(self.storage.read(path), f"{self.storage.root}/{path}")
 
     def latest_manifest(self) -> Manifest | None:
@@ -119,16 +122,15 @@ class Dataset:
             )
             if stored and latest and stored.written_in != latest.written_in:
                 self._settle_here(stored, latest, draft)
-            if self.storage.create(_manifest_path(draft.number), msgspec.json.encode(draft)):
+            path = series.path(_MANIFESTS, draft.number)
+            if self.storage.create(path, msgspec.json.encode(draft)):
                 if not stored or stored.settings != draft.settings:
                     history.save_recipe(self.storage, history.SavedRecipe.of(draft))
                 return draft
 
     def _refuse_if_half_removed(self) -> None:
         """A new dataset would inherit whatever results and edits the old one left behind."""
-        try:
-            self.store.storage.read(self.departure_note)
-        except FileNotFoundError:
+        if self.store.storage.read_if_present(self.departure_note) is None:
             return
         raise UsageError(
             f"An earlier dataset '{self.name}' was only partly removed. Clear away the rest, and "
@@ -152,7 +154,8 @@ class Dataset:
 
     def forget_manifests_before(self, number: int) -> None:
         self._save_recipes_of_manifests()
-        self.storage.delete(_manifest_path(n) for n in self.manifest_numbers() if n < number)
+        earlier = (n for n in self.manifest_numbers() if n < number)
+        self.storage.delete(series.path(_MANIFESTS, n) for n in earlier)
 
 
 class Store:
@@ -198,8 +201,12 @@ class Store:
         raise UsageError(f"The store {self.location} has no dataset '{name}'. {hint}")
 
 
-def _manifest_path(number: int) -> str:
-    return f"manifests/{number:06}.json"
+def check_name(name: object) -> None:
+    if not (isinstance(name, str) and NAME.fullmatch(name)):
+        raise UsageError(
+            f"{name!r} cannot be a dataset's name. Use up to 100 of A-Z, a-z, 0-9, _, - and ., "
+            "starting with a letter or digit."
+        )
 
 
 def open_storage(location: str | os.PathLike[str]) -> Storage:

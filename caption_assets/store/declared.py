@@ -23,7 +23,5 @@ def mark_as_declared(dataset: Dataset, origin: str, model: str | None) -> None:
 
 
 def _lines(dataset: Dataset) -> list[str] | None:
-    try:
-        return dataset.storage.read(MARKER).decode(errors="replace").strip().splitlines()
-    except FileNotFoundError:
-        return None
+    data = dataset.storage.read_if_present(MARKER)
+    return None if data is None else data.decode(errors="replace").strip().splitlines()

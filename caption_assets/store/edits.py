@@ -151,11 +151,6 @@ class EditState:
     def has_dismissed(self, content: str, sidecar: str) -> bool:
         return content in self.dismissed and one_line(self.dismissed[content]) == one_line(sidecar)
 
-    def export_parts(self) -> list[object]:
-        """What exports depend on besides the captions. With no such marks, a digest stays."""
-        marks = [sorted((c, m.keys, m.kept) for c, m in self.left_out.items()), self.dismissed]
-        return list(marks) if any(marks) else []
-
     def first_version(self, content: str) -> str:
         return self.first_versions.get(content, content)
 
@@ -253,10 +248,6 @@ class Edits:
 
 def load_edits(storage: Storage) -> dict[str, str]:
     return Edits(storage).in_force()
-
-
-def save_edits(storage: Storage, captions: Mapping[str, str | None]) -> None:
-    save_batch(storage, EditBatch(captions=dict(captions)))
 
 
 def save_batch(storage: Storage, batch: EditBatch) -> None:

@@ -86,12 +86,8 @@ def save_recipe(storage: Storage, recipe: SavedRecipe) -> None:
 
 
 def saved_recipes(storage: Storage) -> list[SavedRecipe]:
-    found = []
-    for entry in storage.files("recipes", _RECIPE_FILE.fullmatch):
-        with suppress(FileNotFoundError, msgspec.DecodeError):
-            data = storage.read(f"recipes/{entry.name}")
-            found.append(msgspec.json.decode(data, type=SavedRecipe))
-    return found
+    files = storage.files("recipes", _RECIPE_FILE.fullmatch)
+    return [one for f in files if (one := storage.read_json(f"recipes/{f.name}", SavedRecipe))]
 
 
 def recipes_with_results(dataset: "Dataset") -> list[SavedRecipe]:
@@ -132,10 +128,7 @@ def endpoint_url(entry: Any) -> str:
 
 def replaced_endpoints(storage: Storage) -> dict[str, Any]:
     """The entries that dataset.yaml had for endpoints that it has since dropped, by URL."""
-    try:
-        return msgspec.json.decode(storage.read(_ENDPOINTS), type=dict[str, Any])
-    except (FileNotFoundError, msgspec.DecodeError):
-        return {}
+    return storage.read_json(_ENDPOINTS, dict[str, Any]) or {}
 
 
 def keep_replaced_endpoints(storage: Storage, old: Values, new: Values) -> None:

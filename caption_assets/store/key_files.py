@@ -69,7 +69,7 @@ class _Head(msgspec.Struct, frozen=True):
     filter: bytes
 
 
-class Page(NamedTuple):
+class KeyPage(NamedTuple):
     keys: Sequence[int]
     entries: Entries
 
@@ -106,11 +106,11 @@ class KeyFile:
         firsts = self._head.first_keys
         return range(max(bisect_left(firsts, key) - 1, 0), bisect_right(firsts, key))
 
-    def page(self, number: int) -> Page:
+    def page(self, number: int) -> KeyPage:
         start = self._head_size + number * _PAGE_BYTES
         stop = min(start + _PAGE_BYTES, self._head_size + self.count * ENTRY.itemsize)
         entries = np.frombuffer(self._checked(start, stop, self._head.checksums[number]), ENTRY)
-        return Page(_integers(entries["key"]), entries)
+        return KeyPage(_integers(entries["key"]), entries)
 
     def whole(self) -> Keys:
         start = self._head_size

@@ -88,10 +88,7 @@ class MeasureFiles:
         import pyarrow.parquet as pq
 
         names = list(columns or SCHEMA.names)
-        try:
-            data = self._storage.read(_path(shard_id, start))
-        except FileNotFoundError:
-            data = b""
+        data = self._storage.read_if_present(_path(shard_id, start)) or b""
         with suppress(pa.ArrowException, OSError):
             file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
             return file.read(names, use_threads=False).select(names)

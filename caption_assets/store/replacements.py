@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from caption_assets.digests import digest
 from caption_assets.errors import StoreError
 from caption_assets.steps.column_types import TEXT
 from caption_assets.steps.text import UNSPACED
@@ -118,9 +119,9 @@ def load_replacements(storage: Storage) -> dict[str, str]:
     return {rule.old: rule.new or "" for rule in rules.values()}
 
 
-def replacements_version(storage: Storage) -> list[object]:
-    """Parts to add to a digest of the captions. With no rule there are none, so it stays."""
-    return list(load_replacements(storage).items())
+def replacements_version(storage: Storage) -> str:
+    """Changes with the rules, and with their order."""
+    return digest(list(load_replacements(storage).items()))
 
 
 def save_replacement(storage: Storage, old: str, new: str | None) -> None:

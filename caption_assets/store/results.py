@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -50,7 +49,7 @@ class Results:
     def files(self) -> dict[str, list[ResultFile]]:
         """All of them, by shard id."""
         ids = sorted(self.shard_ids())
-        return dict(zip(ids, self._for_each(self._shard_files, ids), strict=True))
+        return dict(zip(ids, self._each_shard(self._shard_files, ids), strict=True))
 
     def files_by_chunk(self, chunks: Sequence[Chunk], size: int) -> list[list[ResultFile]]:
         """The files that overlap each of `chunks`, from one listing."""
@@ -64,7 +63,7 @@ class Results:
 
         ids = list(by_shard.keys() & self.shard_ids() if len(by_shard) > 1 else by_shard)
         found: dict[str, dict[int, list[ResultFile]]] = defaultdict(lambda: defaultdict(list))
-        for shard_id, files in zip(ids, self._for_each(list_shard, ids), strict=True):
+        for shard_id, files in zip(ids, self._each_shard(list_shard, ids), strict=True):
             for file in files:
                 for number in range(file.start // size, (file.stop - 1) // size + 1):
                     found[shard_id][number].append(file)
@@ -95,14 +94,11 @@ class Results:
             for entry in self.storage.files(path, keep)
         ]
 
-    def _for_each(
-        self, list_shard: Callable[[str], list[ResultFile]], ids: Sequence[str]
-    ) -> list[list[ResultFile]]:
+    def _each_shard(
+        self, listing: Callable[[str], list[ResultFile]], ids: Sequence[str]
+    ) -> Iterable[list[ResultFile]]:
         # On a local disk, threads would only pass the GIL back and forth at every file.
-        if isinstance(self.storage, LocalStorage):
-            return list(map(list_shard, ids))
-        with ThreadPoolExecutor(self.storage.threads) as pool:
-            return list(pool.map(list_shard, ids))
+        return (map if isinstance(self.storage, LocalStorage) else self.storage.map)(listing, ids)
 
     def load(self, file: ResultFile, columns: Sequence[str] | None = None) -> "pa.Table | None":
         """The file's records. A damaged file gives None and is set aside, so that counts which
@@ -204,9 +200,7 @@ class Results:
 
     def set_aside(self, file: ResultFile) -> None:
         """Move a damaged file to `damaged/`, where a person may yet salvage it."""
-        try:
-            data = self.storage.read(file.path)
-        except FileNotFoundError:
+        if (data := self.storage.read_if_present(file.path)) is None:
             return
         self.storage.write(f"damaged/{file.path.removeprefix('results/')}", data)
         self.storage.delete([file.path])

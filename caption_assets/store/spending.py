@@ -6,8 +6,6 @@ accounts are folded into a numbered series of totals, so that reading the ledger
 
 import operator
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -15,11 +13,10 @@ from msgspec.structs import astuple, replace
 
 from caption_assets.host import Process
 from caption_assets.store import series
-from caption_assets.store.accounting import account
+from caption_assets.store.accounting import tally_of
 from caption_assets.store.datasets import Dataset
 from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.storage import Storage, StoredFile
-from caption_assets.store.tally import add_up
 
 FOLDER = "spending"
 _ACCOUNTS, _TOTALS = f"{FOLDER}/accounts", f"{FOLDER}/totals"
@@ -62,7 +59,7 @@ class Spent(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.known_cost + self.assumed_cost
 
 
-class RequestSize(msgspec.Struct, frozen=True):
+class LargestRequest(msgspec.Struct, frozen=True):
     """The largest that one stage's requests to one server have been, in runs that had a limit."""
 
     prompt_tokens: int
@@ -71,9 +68,11 @@ class RequestSize(msgspec.Struct, frozen=True):
     completion_tokens: int
     replies: int = 1
 
-    def joined(self, other: "RequestSize", replies: int) -> "RequestSize":
+    def joined(self, other: "LargestRequest", replies: int) -> "LargestRequest":
         prompt = max((self.prompt_tokens, self.weight), (other.prompt_tokens, other.weight))
-        return RequestSize(*prompt, max(self.completion_tokens, other.completion_tokens), replies)
+        return LargestRequest(
+            *prompt, max(self.completion_tokens, other.completion_tokens), replies
+        )
 
 
 class Account(msgspec.Struct, frozen=True, kw_only=True):
@@ -85,7 +84,7 @@ class Account(msgspec.Struct, frozen=True, kw_only=True):
     spent: Spent = Spent()
     ceiling: float = 0
     """What `spent.charged` may rise to. Other processes leave that much alone."""
-    sizes: dict[str, RequestSize] = {}
+    sizes: dict[str, LargestRequest] = {}
     beat: int = 0
     is_closed: bool = False
 
@@ -94,7 +93,7 @@ class Totals(msgspec.Struct, frozen=True, kw_only=True):
     """The sum of some accounts."""
 
     by_run: dict[str, Spent] = {}
-    sizes: dict[str, RequestSize] = {}
+    sizes: dict[str, LargestRequest] = {}
     has_gap: bool = False
     """Some calls are not in it: they came before the ledger, or their file is damaged."""
     folded: frozenset[str] = frozenset()
@@ -151,8 +150,7 @@ class Ledger:
     def look(self) -> LedgerView:
         # Accounts come first: one that is folded meanwhile is then found in the totals.
         files = self._account_files()
-        with ThreadPoolExecutor(self._own.threads) as pool:
-            read = dict(zip((f.name for _, f in files), pool.map(self._read, files), strict=True))
+        read = dict(zip((f.name for _, f in files), self._own.map(self._read, files), strict=True))
         number, totals = self._latest_totals()
         read = {name: found for name, found in read.items() if name not in totals.folded}
         accounts = {name: found for name, found in read.items() if found}
@@ -181,9 +179,7 @@ class Ledger:
         self._own.write(_USED_UP, terms.encode())
 
     def used_up_terms(self) -> str | None:
-        with suppress(FileNotFoundError):
-            return self._own.read(_USED_UP).decode(errors="replace")
-        return None
+        return (self._own.read_if_present(_USED_UP) or b"").decode(errors="replace") or None
 
     def _account_files(self) -> list[tuple[Storage, StoredFile]]:
         places = (self._own, self._tried)
@@ -193,19 +189,15 @@ class Ledger:
         storage, name = listed[0], listed[1].name
         if name in self._closed:
             return self._closed[name]
-        with suppress(FileNotFoundError, msgspec.DecodeError):
-            found = msgspec.json.decode(storage.read(f"{_ACCOUNTS}/{name}"), type=Account)
-            if found.is_closed:
-                self._closed[name] = found
-            return found
-        return None
+        found = storage.read_json(f"{_ACCOUNTS}/{name}", Account)
+        if found and found.is_closed:
+            self._closed[name] = found
+        return found
 
     def _latest_totals(self) -> tuple[int, Totals]:
         numbers = series.numbers(self._own, _TOTALS)
         for number in reversed(numbers):
-            with suppress(FileNotFoundError, msgspec.DecodeError):
-                data = self._own.read(series.path(_TOTALS, number))
-                totals = msgspec.json.decode(data, type=Totals)
+            if totals := self._own.read_json(series.path(_TOTALS, number), Totals):
                 return numbers[-1], replace(totals, has_gap=totals.has_gap or number < numbers[-1])
         return max(numbers, default=0), Totals(has_gap=bool(numbers))
 
@@ -217,11 +209,8 @@ def spending_of(snapshot: Snapshot) -> Totals:
     """All that the dataset has spent, under every recipe."""
     view = Ledger(snapshot.dataset).look()
     totals = view.totals.plus(view.accounts.values())
-    return (
-        replace(totals, has_gap=True)
-        if not view.number and _has_called_a_model(snapshot)
-        else totals
-    )
+    predates_ledger = not view.number and _has_called_a_model(snapshot)
+    return replace(totals, has_gap=True) if predates_ledger else totals
 
 
 def _has_called_a_model(snapshot: Snapshot) -> bool:
@@ -232,5 +221,5 @@ def _has_called_a_model(snapshot: Snapshot) -> bool:
     from caption_assets.store.edits import BY_HAND
     from caption_assets.store.records import IMPORTED
 
-    tally = add_up(account(snapshot).values())
+    tally = tally_of(snapshot)
     return tally.captioned + tally.failed > sum(tally.flags.get(f, 0) for f in (BY_HAND, IMPORTED))

@@ -3,10 +3,16 @@
 import errno
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+import msgspec
 
 from caption_assets.errors import StoreError
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 class StoredFile(NamedTuple):
@@ -50,6 +56,24 @@ class Storage(ABC):
 
     @abstractmethod
     def read(self, path: str) -> bytes: ...
+
+    def read_if_present(self, path: str) -> bytes | None:
+        try:
+            return self.read(path)
+        except FileNotFoundError:
+            return None
+
+    def read_json(self, path: str, kind: type[T]) -> T | None:
+        """None for a file that is absent or damaged."""
+        try:
+            return msgspec.json.decode(self.read(path), type=kind)
+        except (FileNotFoundError, msgspec.DecodeError):
+            return None
+
+    def map(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """`work` on each item, with as many at once as this storage is worth asking for."""
+        with ThreadPoolExecutor(self.threads) as pool:
+            return list(pool.map(work, items))
 
     @abstractmethod
     def read_start(self, path: str, size: int) -> bytes:

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from caption_assets.store import sql
-from caption_assets.store.chunks import Chunk, Rows
+from caption_assets.store.chunks import Chunk, Mask, Rows
 from caption_assets.store.earlier import EarlierCaptions
 from caption_assets.store.edits import BY_HAND, NOT_WANTED, laid_over, load_edits
 from caption_assets.store.records import (
@@ -153,7 +153,7 @@ class ChunkTable:
             pc.equal(self.records["status"], "skipped"),
         )
         has_edit = np.fromiter(map(self._edits.__contains__, self.contents), bool)
-        found = np.flatnonzero(has_edit & ~_mask(is_unwanted)).tolist()
+        found = np.flatnonzero(has_edit & ~as_mask(is_unwanted)).tolist()
         return {at: self._edits[content] for at in found if (content := self.contents[at])}
 
     @cached_property
@@ -311,11 +311,6 @@ class ResultsTable:
     def entry(self, chunk: Chunk, row: int) -> Entry | None:
         return next((entry for one in self.chunks([chunk]) for entry in one.entries([row])), None)
 
-    def stream(self) -> pa.RecordBatchReader:
-        """Every row, for DuckDB to scan once."""
-        batches = (batch for one in self.chunks() for batch in one.table.to_batches())
-        return pa.RecordBatchReader.from_batches(SCHEMA, batches)
-
     def _with_earlier(self, records: pa.Table, earlier: Mapping[int, Record]) -> pa.Table:
         """A row keeps its own status, and takes its pictures and caption from its earlier self."""
         replaced = np.isin(records["row"].to_numpy(), list(earlier))
@@ -338,21 +333,34 @@ def entries(snapshot: Snapshot, chunks: Iterable[Chunk] | None = None) -> Iterat
 def _model_captions(records: pa.Table) -> pa.Array:
     """The texts of each finished row's last stage: a record has its caption's outputs last."""
     outputs, flags = records["outputs"].combine_chunks(), records["flags"].combine_chunks()
-    is_done = _mask(pc.equal(records["status"], "captioned"))
+    is_done = as_mask(pc.equal(records["status"], "captioned"))
     for flag, shows in ((EARLIER_CAPTION, True), (BY_HAND, False)):
         flagged = pc.list_parent_indices(flags).filter(pc.equal(flags.flatten(), flag))
         is_done[flagged.to_numpy()] = shows
     owners, texts = pc.list_parent_indices(outputs).to_numpy(), outputs.flatten().field("text")
     stages = outputs.flatten().field("stage").dictionary_encode().indices.to_numpy()
     last = np.searchsorted(owners, owners, side="right") - 1
-    kept = is_done[owners] & (stages == stages[last]) & _mask(texts.is_valid())
+    kept = is_done[owners] & (stages == stages[last]) & as_mask(texts.is_valid())
     offsets = np.searchsorted(owners[kept], np.arange(len(records) + 1)).astype(np.int32)
     return pa.ListArray.from_arrays(offsets, texts.filter(kept))
 
 
 def _all_captioned(records: pa.Table) -> bool:
-    return bool(_mask(pc.equal(records["status"], "captioned")).all())
+    return bool(as_mask(pc.equal(records["status"], "captioned")).all())
 
 
-def _mask(answers: pa.Array | pa.ChunkedArray) -> np.ndarray[Any, np.dtype[np.bool_]]:
-    return np.array(answers.to_numpy(zero_copy_only=False), bool)
+def column_by_chunk(snapshot: Snapshot, name: str) -> Iterator[Any]:
+    """One column of the results table, a chunk at a time."""
+    return (table.records[name] for table in ResultsTable(snapshot).chunks())
+
+
+def most_pictures(snapshot: Snapshot) -> int:
+    """How many pictures the row with the most of them has."""
+    tables = column_by_chunk(snapshot, "pictures")
+    return max((pc.max(pc.list_value_length(one)).as_py() or 0 for one in tables), default=0)
+
+
+def as_mask(answers: pa.Array | pa.ChunkedArray) -> Mask:
+    """A null counts as false."""
+    known = answers.fill_null(False) if answers.null_count else answers
+    return np.array(known.to_numpy(zero_copy_only=False), bool)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from caption_assets.store.edits import save_edits
+from caption_assets.store.edits import EditBatch, save_batch
 from caption_assets.store.records import content_hash
 from caption_assets.store.table import entries
 from tests.support.cli import cli
@@ -70,4 +70,4 @@ def read_lines(path):
 
 def edit(snapshot, position, text):
     record = list(entries(snapshot))[position].record
-    save_edits(snapshot.dataset.storage, {content_hash(record.pictures): text})
+    save_batch(snapshot.dataset.storage, EditBatch(captions={content_hash(record.pictures): text}))

@@ -2,9 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from caption_assets.exports.shaping import Shaper, one_line, with_affixes, without_affixes
+from caption_assets.exports.shaping import Shaper, with_affixes, without_affixes
 from caption_assets.settings.exports import ExportSettings
 from caption_assets.steps.text import clip_tokens, count_words
+from caption_assets.store.sidecars import one_line
 from tests.exports.helpers import edit, export, folder_of, says, table_of, texts_in
 from tests.support.cli import exported
 from tests.support.datasets import captioned

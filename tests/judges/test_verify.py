@@ -7,7 +7,7 @@ import pytest
 import caption_assets as ca
 from caption_assets.engines.local.models import CPU_MODEL
 from caption_assets.errors import UsageError
-from caption_assets.store.edits import PartialEdit, save_edits
+from caption_assets.store.edits import EditBatch, PartialEdit, save_batch
 from caption_assets.store.records import content_hash
 from caption_assets.store.table import entries
 from tests.judges.helpers import (
@@ -151,7 +151,10 @@ def test_each_of_several_captions_is_judged_and_an_edit_outdates_only_its_own(ph
     assert [len(one) for one in column(results, "checked")[0]] == [1, 2]
 
     content = content_hash(next(entries(results.snapshot)).record.pictures)
-    save_edits(results.snapshot.dataset.storage, {content: PartialEdit.of({1: "My own words."})})
+    save_batch(
+        results.snapshot.dataset.storage,
+        EditBatch(captions={content: PartialEdit.of({1: "My own words."})}),
+    )
     first, second = column(ca.load("set"), "checked")[0]
     assert (first, second) == ([{"sentence": ONE, "score": 0.9}], None)
 

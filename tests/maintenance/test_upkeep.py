@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from caption_assets.store.claims import Claims
-from caption_assets.store.edits import load_edits, save_edits
+from caption_assets.store.edits import EditBatch, load_edits, save_batch
 from tests.support.cli import cli, status
 from tests.support.datasets import added, asked, captioned, captioned_numbers, result_files
 from tests.support.pictures import painted, write_folder, write_parquet
@@ -74,7 +74,7 @@ def test_diff_goes_by_shard_for_tables(endpoint):
 def test_prune_waits_for_a_finished_dataset_says_what_goes_and_keeps_edits(endpoint):
     folder = write_folder(Path("photos"), range(3))
     storage = captioned(folder, endpoint, prompts=["Old."]).dataset.storage
-    save_edits(storage, {"hash": "Mine."})
+    save_batch(storage, EditBatch(captions={"hash": "Mine."}))
     added(folder, endpoint, prompts=["New."])
     assert "3 of 3 rows are missing" in cli("prune", "set", "--yes", code=2).text
     snapshot = captioned(folder, endpoint)

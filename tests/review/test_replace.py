@@ -6,12 +6,11 @@ import pytest
 
 import caption_assets as ca
 from caption_assets.exports.run import content_version
-from caption_assets.orchestration.dataset_reports import captions_version
 from caption_assets.review.gallery.rows import described
 from caption_assets.review.phrases import shared_phrases
-from caption_assets.store.accounting import account
 from caption_assets.store.replacements import Replacements
 from caption_assets.store.table import entries
+from caption_assets.store.versions import captions_version
 from tests.support.cli import cli, exported
 from tests.support.pictures import write_folder
 
@@ -68,7 +67,7 @@ def test_an_edit_stays_as_written_and_hides_nothing_newer(photos):
 def test_dagster_sees_a_new_version_of_the_captions(photos):
     def versions():
         snapshot = ca.load("photos").snapshot
-        return {content_version(snapshot), captions_version(snapshot, account(snapshot))}
+        return {content_version(snapshot), captions_version(snapshot)}
 
     before = versions()
     cli("replace", "photos", "picture", "photo")

@@ -51,7 +51,9 @@ def test_skipped_rows_cost_no_call_and_say_why(endpoint):
     status = results.status()
     assert (status["captioned"], status["skipped"], status["missing"]) == (2, 3, 0)
     assert status["skipped_for"] == {"blurry": 1, "duplicate": 1, "tiny": 1}
-    table = ResultsTable(results.snapshot).stream().read_all().to_pylist()
+    table = [
+        row for one in ResultsTable(results.snapshot).chunks() for row in one.table.to_pylist()
+    ]
     assert [row["duplicate_of"] for row in table] == ["b-best.jpg", *[None] * 4]
     assert [row["width"] for row in table] == [120, 160, 160, 160, 48]
     assert table[3]["sharpness"] < 0.3 < table[2]["sharpness"]

@@ -9,7 +9,6 @@ from rich.filesize import decimal
 from ruamel.yaml import YAML
 
 from caption_assets.cli.checkup.findings import Finding
-from caption_assets.cli.output import counted
 from caption_assets.cli.summary import gone_source
 from caption_assets.engines.chat import dig
 from caption_assets.errors import CaptionAssetsError
@@ -19,6 +18,7 @@ from caption_assets.settings.dataset import Settings
 from caption_assets.settings.reading import validate
 from caption_assets.steps.plan import plan_recipe
 from caption_assets.store.datasets import Dataset, Store
+from caption_assets.units import counted
 
 _LITTLE_SPACE = 100_000_000
 _NEW_HOME = "Mend it, or set DAGSTER_HOME to a new folder: it is rebuilt from the store."

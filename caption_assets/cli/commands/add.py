@@ -6,13 +6,14 @@ from typing import Annotated
 from typer import Option
 
 from caption_assets.cli.app import command
-from caption_assets.cli.flags import DatasetFlags, with_dataset_flags
-from caption_assets.cli.output import command_line, counted, notify, say
+from caption_assets.cli.flags import DatasetFlags, with_shared_flags
+from caption_assets.cli.output import command_line, notify, say
 from caption_assets.errors import UsageError
+from caption_assets.units import counted
 
 
 @command("add", "Caption", "org/dataset --split train --watch 3600")
-@with_dataset_flags
+@with_shared_flags
 def add(
     flags: DatasetFlags,
     watch: Annotated[

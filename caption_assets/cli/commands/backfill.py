@@ -6,7 +6,8 @@ from typer import Exit, Option
 
 from caption_assets.cli.app import command
 from caption_assets.cli.flags import NameArgument, StoreFlag, open_snapshot
-from caption_assets.cli.output import counted, notify, say
+from caption_assets.cli.output import notify, say
+from caption_assets.units import counted
 
 
 @command("backfill", "Dagster and clusters", "photos --wait")
@@ -24,7 +25,7 @@ def backfill(
     from caption_assets.intake.counting import counted_chunks
     from caption_assets.orchestration import backfill as backfills
     from caption_assets.pipeline.options import Progress
-    from caption_assets.store.accounting import account
+    from caption_assets.store.accounting import account, tally_of
     from caption_assets.store.tally import add_up
 
     snapshot = open_snapshot(name, store)
@@ -51,11 +52,11 @@ def backfill(
     with ProgressDisplay() as display:
 
         def show() -> None:
-            left = add_up(account(snapshot, incomplete).values()).missing
+            left = tally_of(snapshot, incomplete).missing
             display.show(Progress(expected=expected, captioned=expected - left))
 
         outcome = backfills.wait(webserver, backfill_id, show)
-    tally = add_up(account(snapshot).values())
+    tally = tally_of(snapshot)
     summarise(snapshot, tally)
     if tally.missing:
         notify(f"The backfill ended with: {outcome}")

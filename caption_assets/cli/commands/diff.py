@@ -8,16 +8,16 @@ from typing import Annotated
 from typer import Option
 
 from caption_assets.cli.app import command
-from caption_assets.cli.flags import DatasetFlags, with_dataset_flags
-from caption_assets.cli.output import counted, notify, one_line, say
+from caption_assets.cli.flags import DatasetFlags, with_shared_flags
+from caption_assets.cli.output import notify, one_line, say
 from caption_assets.errors import UsageError
-from caption_assets.units import about_dollars
+from caption_assets.units import about_dollars, counted
 
 _MOST_SHOWN = 20
 
 
 @command("diff", "Maintain", "photos")
-@with_dataset_flags
+@with_shared_flags
 def diff(
     flags: DatasetFlags,
     since: Annotated[

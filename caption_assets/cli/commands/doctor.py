@@ -6,7 +6,8 @@ from typer import Argument, Exit, Option
 
 from caption_assets.cli.app import command
 from caption_assets.cli.flags import StoreFlag
-from caption_assets.cli.output import counted, say
+from caption_assets.cli.output import say
+from caption_assets.units import counted
 
 _STYLES = {"ok": None, "note": "yellow", "problem": "red"}
 

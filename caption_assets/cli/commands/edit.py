@@ -6,24 +6,23 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from caption_assets.cli.app import command
-from caption_assets.cli.flags import NameArgument, StoreFlag, open_snapshot
-from caption_assets.cli.output import command_line, counted, notify, one_line, say
+from caption_assets.cli.flags import NameArgument, StoreFlag, open_snapshot, with_shared_flags
+from caption_assets.cli.output import command_line, notify, one_line, say
 from caption_assets.cli.row_flags import (
-    FilterFlag,
-    FlagFlag,
-    KeyFlag,
-    MatchFlag,
     RowFlags,
     conclude,
 )
 from caption_assets.errors import UsageError
+from caption_assets.units import counted
 
 if TYPE_CHECKING:
     from caption_assets.store.snapshot import Snapshot
 
 
 @command("edit", "Look and correct", 'photos cat.jpg "A tabby cat asleep on a radiator."')
+@with_shared_flags
 def edit(
+    rows: RowFlags,
     name: NameArgument,
     row: Annotated[
         str | None, Argument(metavar="KEY|JOB_ID", help="The row, as exports name it.")
@@ -43,14 +42,10 @@ def edit(
         str | None,
         Option("--from", metavar="DATASET", help="Take its edits of the same pictures."),
     ] = None,
-    key: KeyFlag = None,
-    match: MatchFlag = "",
-    flag: FlagFlag = "",
-    filters: FilterFlag = None,
     store: StoreFlag = None,
 ) -> None:
     """Set a row's caption. It follows the picture through later runs, recipes and revisions."""
-    if rows := RowFlags(key, match, flag, filters):
+    if rows:
         if not withdraw or row or from_sidecars or lost or other:
             raise UsageError("Flags that choose rows go with --withdraw alone.")
         _withdraw_many(open_snapshot(name, store), rows)

@@ -8,9 +8,10 @@ from typer import Context, Option
 
 from caption_assets.cli.app import command
 from caption_assets.cli.flags import NameArgument, StoreFlag, open_snapshot
-from caption_assets.cli.output import command_line, counted, notify, say
+from caption_assets.cli.output import command_line, notify, say
 from caption_assets.errors import UsageError
 from caption_assets.exports import formats
+from caption_assets.units import counted
 
 if TYPE_CHECKING:
     from caption_assets.settings.exports import ExportSettings

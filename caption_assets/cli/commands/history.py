@@ -51,14 +51,13 @@ def _restore(snapshot: "Snapshot", id: str, store: str | None, *, quietly: bool)
     from caption_assets.intake.naming import word_for
     from caption_assets.intake.restoring import restore
     from caption_assets.orchestration.local import publish
-    from caption_assets.store.accounting import account
-    from caption_assets.store.tally import add_up
+    from caption_assets.store.accounting import tally_of
 
     snapshot = restore(snapshot.dataset, id)
     publish(snapshot)
     if not quietly:
         say(f"Recipe {snapshot.manifest.recipe_id} is in force.")
-        summarise(snapshot, tally := add_up(account(snapshot).values()), store)
+        summarise(snapshot, tally := tally_of(snapshot), store)
         if tally.missing:
             say(f"Next: {command_line('run', word_for(snapshot.dataset), store=store)}")
     return snapshot
@@ -68,12 +67,11 @@ def _described(snapshot: "Snapshot", saved: "SavedRecipe") -> dict[str, Any]:
     """The counts are those that `status` would give with this recipe in force."""
     from msgspec.structs import replace
 
-    from caption_assets.store.accounting import account
+    from caption_assets.store.accounting import tally_of
     from caption_assets.store.snapshot import Snapshot
-    from caption_assets.store.tally import add_up
 
     under_it = Snapshot(snapshot.dataset, replace(snapshot.manifest, recipe_id=saved.id))
-    tally = add_up(account(under_it).values())
+    tally = tally_of(under_it)
     stored = tally.captioned
     if tally.skipped:
         places = {
@@ -81,7 +79,7 @@ def _described(snapshot: "Snapshot", saved: "SavedRecipe") -> dict[str, Any]:
             for id, place in under_it.manifest.places.items()
         }
         unfiltered = Snapshot(snapshot.dataset, replace(under_it.manifest, places=places))
-        stored = add_up(account(unfiltered).values()).captioned
+        stored = tally_of(unfiltered).captioned
     stages = [stage.settings for stage in saved.recipe.stages]
     return {
         "id": saved.id,

@@ -5,14 +5,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 from caption_assets.cli.app import command
-from caption_assets.cli.flags import NameArgument, StoreFlag, open_snapshot
+from caption_assets.cli.flags import NameArgument, StoreFlag, open_snapshot, with_shared_flags
 from caption_assets.cli.output import notify, one_line, say
 from caption_assets.cli.row_flags import (
     CHOOSE,
-    FilterFlag,
-    FlagFlag,
-    KeyFlag,
-    MatchFlag,
     RowFlags,
     conclude,
 )
@@ -20,17 +16,15 @@ from caption_assets.errors import UsageError
 
 
 @command("leave-out", "Look and correct", "photos blurred.jpg")
+@with_shared_flags
 def leave_out(
+    flags: RowFlags,
     name: NameArgument,
     rows: Annotated[
         list[str] | None,
         Argument(metavar="[KEY|JOB_ID]...", help="With no rows chosen, it lists those left out."),
     ] = None,
     put_back: Annotated[bool, Option("--put-back", help="Export them again.")] = False,
-    key: KeyFlag = None,
-    match: MatchFlag = "",
-    flag: FlagFlag = "",
-    filters: FilterFlag = None,
     store: StoreFlag = None,
 ) -> None:
     """Leave rows out of every export. The mark follows the picture, and its caption is kept."""
@@ -39,7 +33,7 @@ def leave_out(
     from caption_assets.review.edits import find_row
     from caption_assets.review.selection import Query
 
-    now, flags = Current(open_snapshot(name, store)), RowFlags(key, match, flag, filters)
+    now = Current(open_snapshot(name, store))
     if rows and flags:
         raise UsageError("Name the rows, or choose them with flags, but not both.")
     if rows or flags:

@@ -7,7 +7,8 @@ from typer import Exit, Option, confirm
 
 from caption_assets.cli.app import command
 from caption_assets.cli.flags import NameArgument, StoreFlag, open_snapshot
-from caption_assets.cli.output import counted, one_line, say
+from caption_assets.cli.output import one_line, say
+from caption_assets.units import counted
 
 if TYPE_CHECKING:
     from caption_assets.store.snapshot import Snapshot

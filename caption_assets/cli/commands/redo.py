@@ -1,15 +1,17 @@
 """`redo`: ask the model again about chosen rows."""
 
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
 from caption_assets.cli.app import command
 from caption_assets.cli.commands.run import caption_now
-from caption_assets.cli.flags import NameArgument, StoreFlag, open_snapshot
-from caption_assets.cli.output import command_line, counted, notify, say
-from caption_assets.cli.row_flags import FilterFlag, FlagFlag, KeyFlag, MatchFlag, RowFlags, choices
+from caption_assets.cli.flags import NameArgument, StoreFlag, open_snapshot, with_shared_flags
+from caption_assets.cli.output import command_line, notify, say
+from caption_assets.cli.row_flags import RowFlags, choices
 from caption_assets.errors import UsageError
+from caption_assets.units import counted
 
 if TYPE_CHECKING:
     from caption_assets.review.current import Current
@@ -18,14 +20,21 @@ if TYPE_CHECKING:
     from caption_assets.store.snapshot import Snapshot
 
 
+@dataclass(frozen=True)
+class RedoFlags(RowFlags):
+    """A redo can also choose rows that failed."""
+
+    reason: Annotated[str, Option(help="Rows that failed for this reason.")] = ""
+
+    def query(self, snapshot: "Snapshot") -> "Query":
+        return replace(super().query(snapshot), reason=self.reason)
+
+
 @command("redo", "Look and correct", 'photos --key "cats/*" --match "a dog"')
+@with_shared_flags
 def redo(
+    rows: RedoFlags,
     name: NameArgument,
-    key: KeyFlag = None,
-    reason: Annotated[str, Option(help="Rows that failed for this reason.")] = "",
-    flag: FlagFlag = "",
-    match: MatchFlag = "",
-    filters: FilterFlag = None,
     recheck: Annotated[
         bool,
         Option(
@@ -45,7 +54,6 @@ def redo(
     from caption_assets.review.current import Current
     from caption_assets.review.redo import missing_up_to, waiting_for_redo
 
-    rows = RowFlags(key, match, flag, filters, reason)
     if resume and (rows or recheck or no_run):
         raise UsageError("Give --resume alone: its rows have been chosen already.")
     if not (rows or recheck or resume):

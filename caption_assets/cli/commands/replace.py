@@ -5,27 +5,26 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from caption_assets.cli.app import command
-from caption_assets.cli.flags import NameArgument, StoreFlag, open_snapshot
-from caption_assets.cli.output import counted, notify, say
+from caption_assets.cli.flags import NameArgument, StoreFlag, open_snapshot, with_shared_flags
+from caption_assets.cli.output import notify, say
 from caption_assets.cli.row_flags import (
     CHOOSE,
     DryRunFlag,
-    FilterFlag,
-    FlagFlag,
-    KeyFlag,
-    MatchFlag,
     RowFlags,
     rewrite_rows,
     show_preview,
 )
 from caption_assets.errors import UsageError
+from caption_assets.units import counted
 
 if TYPE_CHECKING:
     from caption_assets.review.current import Current
 
 
 @command("replace", "Look and correct", 'photos "a woman" ohwx')
+@with_shared_flags
 def replace(
+    rows: RowFlags,
     name: NameArgument,
     old: Annotated[
         str | None, Argument(metavar="OLD", help="Whole words, in any case. Omit to list rules.")
@@ -36,10 +35,6 @@ def replace(
         bool, Option("--regex", help="OLD is a regular expression. For chosen rows only.")
     ] = False,
     dry_run: DryRunFlag = False,
-    key: KeyFlag = None,
-    match: MatchFlag = "",
-    flag: FlagFlag = "",
-    filters: FilterFlag = None,
     store: StoreFlag = None,
 ) -> None:
     """Replace a phrase in the model's captions, now and later, or as edits of chosen rows."""
@@ -48,7 +43,7 @@ def replace(
     from caption_assets.review.rules import preview_rule, set_rule
     from caption_assets.store.replacements import load_replacements
 
-    now, rows = Current(open_snapshot(name, store)), RowFlags(key, match, flag, filters)
+    now = Current(open_snapshot(name, store))
     if old is None and not (withdraw or rows):
         rules = load_replacements(now.snapshot.dataset.storage)
         for one, other in rules.items():

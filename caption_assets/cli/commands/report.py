@@ -7,7 +7,8 @@ from typer import Option
 
 from caption_assets.cli.app import command
 from caption_assets.cli.flags import NameArgument, StoreFlag, open_snapshot
-from caption_assets.cli.output import counted, say
+from caption_assets.cli.output import say
+from caption_assets.units import counted
 
 
 @command("report", "Look and correct", "photos --to report.html")

@@ -7,8 +7,9 @@ from typer import Exit, Option, confirm
 
 from caption_assets.cli.app import command
 from caption_assets.cli.flags import NameArgument, StoreFlag
-from caption_assets.cli.output import counted, one_line, say
+from caption_assets.cli.output import one_line, say
 from caption_assets.errors import CaptionAssetsError
+from caption_assets.units import counted
 
 if TYPE_CHECKING:
     from caption_assets.store.datasets import Dataset

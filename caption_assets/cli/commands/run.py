@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 from caption_assets.cli.app import command
-from caption_assets.cli.flags import DatasetFlags, with_dataset_flags
-from caption_assets.cli.output import command_line, counted, notify, one_line, say
+from caption_assets.cli.flags import DatasetFlags, with_shared_flags
+from caption_assets.cli.output import command_line, notify, one_line, say
 from caption_assets.errors import BudgetSpent, CaptionAssetsError
-from caption_assets.units import duration
+from caption_assets.units import counted, duration
 
 if TYPE_CHECKING:
     from caption_assets.pipeline.options import Event
@@ -22,7 +22,7 @@ DRAINED = 75
 
 
 @command("run", "Caption", './photos --prompt "Describe this picture in one sentence."')
-@with_dataset_flags
+@with_shared_flags
 def run(
     flags: DatasetFlags,
     limit: Annotated[int | None, Option(min=0, help="Caption at most this many more rows.")] = None,
@@ -75,8 +75,7 @@ def caption_now(
     from caption_assets.orchestration.binding import Terminal
     from caption_assets.orchestration.local import publish, run_caption_missing
     from caption_assets.pipeline import trials
-    from caption_assets.store.accounting import account
-    from caption_assets.store.tally import add_up
+    from caption_assets.store.accounting import tally_of
 
     began, display = time.monotonic(), ProgressDisplay()
 
@@ -124,7 +123,7 @@ def caption_now(
         raise
 
     snapshot.take_in_counts()
-    progress, tally = display.progress, counts or add_up(account(snapshot).values())
+    progress, tally = display.progress, counts or tally_of(snapshot)
     if progress.done:
         reused = f", {progress.reused:,} of them with no model call" if progress.reused else ""
         took = duration(time.monotonic() - began)

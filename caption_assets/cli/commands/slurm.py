@@ -8,8 +8,9 @@ from typer import Argument, Option, Typer
 
 from caption_assets.cli.app import app, with_meant_name
 from caption_assets.cli.flags import NameArgument, StoreFlag, open_snapshot
-from caption_assets.cli.output import command_line, counted, notify, say
+from caption_assets.cli.output import command_line, notify, say
 from caption_assets.errors import UsageError
+from caption_assets.units import counted
 
 _EXAMPLE = "Example: caption-assets slurm submit photos --max-running 16 -- --partition gpu"
 _LOGS = Path("slurm-logs")

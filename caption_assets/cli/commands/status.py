@@ -12,7 +12,7 @@ from caption_assets.cli.output import notify, one_line, say
 from caption_assets.errors import UsageError
 
 if TYPE_CHECKING:
-    from caption_assets.cli.standing import DatasetStatus
+    from caption_assets.cli.dataset_status import DatasetStatus
 
 
 @command("status", "Look and correct", "photos --json --partitions")
@@ -33,7 +33,7 @@ def status(
 ) -> None:
     """Count captioned, failed, skipped and missing rows. Exits 1 if any are missing."""
     from caption_assets.cli import status_tables
-    from caption_assets.cli.standing import DatasetStatus
+    from caption_assets.cli.dataset_status import DatasetStatus
     from caption_assets.store.datasets import Store
 
     def look() -> list[DatasetStatus]:
@@ -42,65 +42,64 @@ def status(
 
     if missing + failed + skipped + as_json + watch > 1:
         raise UsageError("Give only one of --json, --missing, --failed, --skipped and --watch.")
-    standings = look()
-    if store and not standings:
+    reports = look()
+    if store and not reports:
         raise UsageError(f"The store {Store(store).location} has no datasets. Check --store.")
     if as_json:
         described = {
-            s.snapshot.name: s.as_dict(partitions=partitions, endpoints=endpoints)
-            for s in standings
+            s.snapshot.name: s.as_dict(partitions=partitions, endpoints=endpoints) for s in reports
         }
         print(json.dumps(described.popitem()[1] if name else described))
     elif missing or failed or skipped:
-        if len(standings) != 1:
+        if len(reports) != 1:
             raise UsageError(
                 "--missing, --failed and --skipped list one dataset's rows: give its NAME."
             )
-        for line in standings[0].damage():
+        for line in reports[0].damage():
             notify(line)
-        (_print_missing if missing else _print_failed if failed else _print_skipped)(standings[0])
-    elif not standings:
+        (_print_missing if missing else _print_failed if failed else _print_skipped)(reports[0])
+    elif not reports:
         say(f"{Store(store).location} has no datasets. Start one: caption-assets run SOURCE")
     elif watch:
-        standings = status_tables.watch(look, detailed=bool(name))
+        reports = status_tables.watch(look, detailed=bool(name))
     else:
-        status_tables.show(standings, detailed=bool(name))
-        for standing in standings:
-            _print_extras(standing, partitions, endpoints)
-    raise Exit(int(not all(standing.is_done for standing in standings)))
+        status_tables.show(reports, detailed=bool(name))
+        for report in reports:
+            _print_extras(report, partitions, endpoints)
+    raise Exit(int(not all(report.is_done for report in reports)))
 
 
-def _print_extras(standing: "DatasetStatus", partitions: bool, endpoints: bool) -> None:
+def _print_extras(report: "DatasetStatus", partitions: bool, endpoints: bool) -> None:
     from caption_assets.store.accounting import outputs_by_endpoint
 
     if endpoints:
-        for endpoint, count in outputs_by_endpoint(standing.snapshot).items():
+        for endpoint, count in outputs_by_endpoint(report.snapshot).items():
             say(f"{count:>12,} from {endpoint}")
     if partitions:
-        for partition in standing.partitions():
+        for partition in report.partitions():
             print("{asset} {partition} {missing}".format_map(partition))
 
 
-def _print_missing(standing: "DatasetStatus") -> None:
+def _print_missing(report: "DatasetStatus") -> None:
     from caption_assets.store.accounting import missing_rows
 
-    for chunk, rows in missing_rows(standing.snapshot, standing.tallies):
+    for chunk, rows in missing_rows(report.snapshot, report.tallies):
         sys.stdout.writelines(f"{chunk.job_id(row)}\n" for row in rows.tolist())
 
 
-def _print_skipped(standing: "DatasetStatus") -> None:
+def _print_skipped(report: "DatasetStatus") -> None:
     from caption_assets.store.skips import Skips
 
-    skips = Skips(standing.snapshot)
-    for chunk in standing.tallies:
+    skips = Skips(report.snapshot)
+    for chunk in report.tallies:
         for record in skips.records(chunk):
             key, detail = one_line(record.key), one_line(record.detail or "", 1000)
             say(f"{chunk.job_id(record.row)}  {key}  {record.reason}  {detail}")
 
 
-def _print_failed(standing: "DatasetStatus") -> None:
-    for chunk, tally in standing.tallies.items():
-        for record in standing.snapshot.results.records(chunk) if tally.failed else ():
+def _print_failed(report: "DatasetStatus") -> None:
+    for chunk, tally in report.tallies.items():
+        for record in report.snapshot.results.records(chunk) if tally.failed else ():
             if record.status == "failed":
                 key, detail = one_line(record.key), one_line(record.detail or "", 1000)
                 say(f"{chunk.job_id(record.row)}  {key}  {record.reason}  {detail}")

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 from caption_assets.cli.app import command
-from caption_assets.cli.flags import PRESETS_HELP, DatasetFlags, with_dataset_flags
-from caption_assets.cli.output import counted, notify, one_line, printable, say
-from caption_assets.units import about_dollars, duration
+from caption_assets.cli.flags import PRESETS_HELP, DatasetFlags, with_shared_flags
+from caption_assets.cli.output import notify, one_line, printable, say
+from caption_assets.units import about_dollars, counted, duration
 
 if TYPE_CHECKING:
     from caption_assets.review.trial import RecipeOutcome, Tryout
@@ -22,7 +22,7 @@ _CAVEAT = (
 
 
 @command("try", "Caption", './photos --preset short --preset tags --prompt "Name the subject."')
-@with_dataset_flags
+@with_shared_flags
 def try_(
     flags: DatasetFlags,
     model: Annotated[

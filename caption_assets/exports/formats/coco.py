@@ -9,7 +9,7 @@ import msgspec
 from caption_assets.exports.base import Export, ExportFormat
 from caption_assets.exports.described import write_array, write_joined, write_lines
 from caption_assets.exports.picture_paths import stills_with_path
-from caption_assets.exports.shaping import one_line
+from caption_assets.store.sidecars import one_line
 
 
 def write(export: Export) -> None:

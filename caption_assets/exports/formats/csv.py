@@ -10,7 +10,7 @@ from caption_assets.exports.base import Export, ExportFormat
 from caption_assets.exports.described import flat, inert
 from caption_assets.exports.own_columns import own_columns
 from caption_assets.exports.rows import ExportRows
-from caption_assets.exports.shaping import one_line
+from caption_assets.store.sidecars import one_line
 
 _FACTS = ("width", "height", "sha256", "url", "edited", "flags", "outputs", "metadata")
 

@@ -9,7 +9,7 @@ from caption_assets.errors import UsageError
 from caption_assets.exports.base import Export, ExportFormat
 from caption_assets.exports.described import write_joined
 from caption_assets.exports.picture_paths import keys_are_paths
-from caption_assets.exports.shaping import one_line
+from caption_assets.store.sidecars import one_line
 
 
 def write(export: Export) -> None:

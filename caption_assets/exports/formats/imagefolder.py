@@ -4,7 +4,7 @@ import re
 
 from caption_assets.exports.base import Export, ExportFormat
 from caption_assets.exports.described import write_lines
-from caption_assets.exports.rows import most_pictures
+from caption_assets.store.table import most_pictures
 
 _SPLIT = re.compile(
     r"(?<![^-._ 0-9/])(train(ing)?|val(id(ation)?)?|dev|test(ing)?|eval(uation)?)(?=[-._ 0-9/])"

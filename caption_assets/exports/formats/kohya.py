@@ -8,12 +8,12 @@ from caption_assets.exports.base import Export, ExportFormat
 from caption_assets.exports.described import write_joined, write_lines
 from caption_assets.exports.picture_paths import stills_with_path
 from caption_assets.exports.rows import Item
-from caption_assets.exports.shaping import one_line
 from caption_assets.exports.sidecars import sidecar_format
 from caption_assets.exports.templates import stage_texts
 from caption_assets.exports.trainers import is_turned, warn_if_misread
 from caption_assets.steps.base import Stage
 from caption_assets.steps.text import count_words
+from caption_assets.store.sidecars import one_line
 
 _WINDOW = 75
 

@@ -10,6 +10,7 @@ from typing import Any
 from caption_assets.errors import UsageError
 from caption_assets.exports.base import Export, ExportFormat
 from caption_assets.exports.rows import Item
+from caption_assets.exports.source_tars import name_of, samples_of
 from caption_assets.sources.base import Shard
 from caption_assets.sources.tars import TAR, samples
 from caption_assets.sources.trees import open_tree
@@ -25,15 +26,14 @@ def write(export: Export) -> None:
             "To make tars, use --format webdataset."
         )
     for shard, items in _by_shard(export):
-        assert shard.index
-        listed = samples.unpack(snapshot.dataset.blobs.get(shard.index))
+        listed = samples_of(snapshot, shard)
         name = re.sub(r"(?i)\.tar$", "", shard.path) + ".json"
         index, data = _existing(export, name) or (_new_index(shard, listed), None)
         files = {posixpath.normpath(path): entry for path, entry in index["files"].items()}
         others = {path for path, entry in files.items() if entry.get("captions")}
         for item in items:
             sample = listed[item.entry.record.row]
-            for path in (posixpath.normpath(_name(sample, member)) for member in sample.pictures):
+            for path in (posixpath.normpath(name_of(sample, member)) for member in sample.pictures):
                 if path not in files:
                     raise UsageError(f"{name} does not list {path}. Index the tar anew.")
                 if files[path].get("captions") == item.captions:
@@ -41,7 +41,9 @@ def write(export: Export) -> None:
                 files[path]["captions"] = item.captions
         for row in export.rows.unwanted_rows.get(shard.id, ()):
             for member in listed[row].pictures:
-                files.get(posixpath.normpath(_name(listed[row], member)), {}).pop("captions", None)
+                files.get(posixpath.normpath(name_of(listed[row], member)), {}).pop(
+                    "captions", None
+                )
         # An index that holds nobody else's captions only gains by being replaced.
         written = export.draft.path(name, replaces=None if others else data, rows=len(items))
         written.write_text(json.dumps(index), "ascii")
@@ -74,16 +76,11 @@ def _existing(export: Export, name: str) -> tuple[dict[str, Any], bytes] | None:
 
 def _new_index(shard: Shard, listed: list[samples.Sample]) -> dict[str, Any]:
     files = {
-        _name(sample, member): {"offset": member.offset, "length": member.size}
+        name_of(sample, member): {"offset": member.offset, "length": member.size}
         for sample in listed
         for member in sorted(sample.pictures + sample.texts, key=lambda member: member.offset)
     }
     return {"filesize": shard.details["file"][0], "files": files}
-
-
-def _name(sample: samples.Sample, member: samples.Member) -> str:
-    key = sample.key.decode(errors="surrogateescape")
-    return f"{key}.{member.suffix}" if member.suffix else key
 
 
 FORMAT = ExportFormat(write=write, folder="webshart", whole=False)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from caption_assets.digests import digest
 from caption_assets.errors import UsageError
+from caption_assets.exports.absences import nothing_to_export
 from caption_assets.exports.rows import ExportRows
 from caption_assets.exports.shards.captions import ShardCaptions
 from caption_assets.exports.shards.parquet import ParquetCopier
@@ -56,7 +57,7 @@ def shard_copies(rows: ExportRows) -> Iterator[ShardCopy]:
     """One for each shard, in source order. It raises at once if no row has a caption."""
     names, items = shard_names(rows), rows.items()
     if (first := next(items, None)) is None:
-        raise rows.nothing_to_export()
+        raise nothing_to_export(rows)
     copier = _COPIERS[first.entry.chunk.shard.kind](rows)
     column = _caption_column(rows, copier)
     groups = groupby(chain([first], items), lambda item: item.entry.chunk.shard.id)

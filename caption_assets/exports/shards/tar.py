@@ -9,8 +9,7 @@ import posixpath
 import re
 import tarfile
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import closing, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,13 +18,11 @@ import pyarrow as pa
 from caption_assets.errors import UsageError
 from caption_assets.exports.rows import ExportRows
 from caption_assets.exports.shards.captions import ShardCaptions
+from caption_assets.exports.source_tars import key_of, members_of, name_of, normal_name, samples_of
 from caption_assets.sources.base import Shard
-from caption_assets.sources.shards import file_of
 from caption_assets.sources.tars import samples
-from caption_assets.sources.tars.stream import TarStream, reporting_damage
+from caption_assets.sources.tars.stream import reporting_damage
 from caption_assets.sources.trees import open_tree
-
-_BUFFER_BYTES = 8 << 20
 
 
 class TarCopier:
@@ -36,7 +33,7 @@ class TarCopier:
 
     def __init__(self, rows: ExportRows) -> None:
         self._tree = open_tree(rows.snapshot.manifest.listing.root)
-        self._blobs = rows.snapshot.dataset.blobs
+        self._snapshot = rows.snapshot
 
     def spelt(self, name: str) -> str:
         """Readers decode a member by its last extension, so a bare name gets `.txt`."""
@@ -46,18 +43,22 @@ class TarCopier:
         return suffix if "." in suffix or suffix in ("txt", "text") else f"{suffix}.txt"
 
     def names_in(self, shard: Shard) -> set[str]:
-        return {member.suffix for sample in self._samples(shard) for member in sample.texts}
+        listed = samples_of(self._snapshot, shard)
+        return {member.suffix for sample in listed for member in sample.texts}
 
     def copy(self, shard: Shard, suffix: str, captions: ShardCaptions, path: Path) -> None:
-        pairing = _SamplePairing(self._samples(shard), captions)
+        pairing = _SamplePairing(samples_of(self._snapshot, shard), captions)
         due: list[tuple[tarfile.TarInfo, IO[bytes]]] = []
         with (
             path.open("wb") as file,
             _compressing(file, shard.path) as packed,
             tarfile.open(fileobj=packed, mode="w|", encoding="utf-8") as tar,
         ):
-            for member, content in self._members(shard):
-                name = _normal(member.name)
+            for member, data in members_of(self._tree, shard):
+                content = _Content(data, member.offset_data, shard.path) if data else None
+                if member.issparse():  # tarfile can write its bytes only in full.
+                    member.type, member.pax_headers = tarfile.REGTYPE, {}
+                name = normal_name(member.name)
                 stem, clash = name[: -len(suffix) - 1], name.lower().endswith(f".{suffix.lower()}")
                 if clash and stem in pairing.keys:
                     raise UsageError(
@@ -72,22 +73,6 @@ class TarCopier:
                     due.append(_caption_member(member, suffix, *found))
                 tar.members.clear()  # type: ignore[attr-defined]
             _add_all(tar, due)
-
-    def _samples(self, shard: Shard) -> list[samples.Sample]:
-        """A remote tar that no run has read has no index, and no captions either."""
-        return samples.unpack(self._blobs.get(shard.index)) if shard.index else []
-
-    def _members(self, shard: Shard) -> Iterator[tuple[tarfile.TarInfo, "_Content | None"]]:
-        with reporting_damage(shard.path):
-            stream: Any = TarStream(lambda: self._tree.open(file_of(shard)), _BUFFER_BYTES)
-            with closing(stream), tarfile.open(fileobj=stream, mode="r:", encoding="utf-8") as tar:
-                while member := tar.next():
-                    # tarfile keeps every header that it has read or written.
-                    tar.members.clear()  # type: ignore[attr-defined]
-                    file = tar.extractfile(member) if member.isreg() else None
-                    if member.issparse():  # tarfile can write its bytes only in full.
-                        member.type, member.pax_headers = tarfile.REGTYPE, {}
-                    yield member, _Content(file, member.offset_data, shard.path) if file else None
 
 
 class _Content:
@@ -110,12 +95,11 @@ class _SamplePairing:
 
     def __init__(self, listed: list[samples.Sample], captions: ShardCaptions) -> None:
         self._listed, self._captions = listed, captions
-        self.keys = {_key(sample) for sample in listed}
+        self.keys = {key_of(sample) for sample in listed}
         self._rows_by_name: dict[str, list[int]] = {}
         for row, sample in reversed(list(enumerate(listed))):
             for member in sample.pictures:
-                name = f"{_key(sample)}.{member.suffix}" if member.suffix else _key(sample)
-                self._rows_by_name.setdefault(name, []).append(row)
+                self._rows_by_name.setdefault(name_of(sample, member), []).append(row)
         self._seen: Counter[int] = Counter()
         self._hashes: dict[int, bytes] = {}
         """By offset, which is also how a link finds the hash of the picture that it leads to."""
@@ -135,7 +119,7 @@ class _SamplePairing:
         if found != [picture.sha256 for picture in caption.pictures]:
             return None
         self._captions.place(row)
-        return _key(sample), caption.text
+        return key_of(sample), caption.text
 
 
 def _caption_member(
@@ -153,16 +137,8 @@ def _add_all(tar: tarfile.TarFile, members: list[tuple[tarfile.TarInfo, IO[bytes
         tar.addfile(*members.pop(0))
 
 
-def _key(sample: samples.Sample) -> str:
-    return sample.key.decode(errors="surrogateescape")
-
-
 def _reader_key(member: tarfile.TarInfo) -> str:
-    return samples.split_name(_normal(member.name))[0]
-
-
-def _normal(name: str) -> str:
-    return posixpath.normpath(name).lstrip("/")
+    return samples.split_name(normal_name(member.name))[0]
 
 
 def _compressing(file: IO[bytes], name: str) -> Any:

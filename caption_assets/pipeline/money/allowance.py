@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from caption_assets.host import Process
 from caption_assets.store.claims import HEARTBEAT_SECONDS, LEASE_SECONDS
-from caption_assets.store.spending import Account, Ledger, LedgerView, RequestSize, Spent
+from caption_assets.store.spending import Account, LargestRequest, Ledger, LedgerView, Spent
 
 _AHEAD = 4
 """A process reserves this many times what its requests need now, so that they seldom wait."""
@@ -43,7 +43,7 @@ class Allowance:
 
     def __init__(self, ledger: Ledger, limits: Limits, *, is_try: bool) -> None:
         self.spent = Spent()
-        self.sizes: dict[str, RequestSize] = {}
+        self.sizes: dict[str, LargestRequest] = {}
         self.most = math.inf
         """What this process could spend in all, if the others spent no more."""
         self.budget_binds = False

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from caption_assets.engines.base import Question
 from caption_assets.pipeline.money.allowance import ROUNDING
-from caption_assets.store.spending import RequestSize
+from caption_assets.store.spending import LargestRequest
 
 _PROMPT_MARGIN = 1.2
 _MOST_TOKENS_A_PICTURE = 50_000
@@ -34,7 +34,7 @@ def weight_of(question: Question, max_pixels: int) -> float:
     return 1 + len(text.encode(errors="replace")) / _BYTES_A_TOKEN + pixels / _PIXELS_A_TOKEN
 
 
-def most_prompt_tokens(question: Question, weight: float, size: RequestSize | None) -> int:
+def most_prompt_tokens(question: Question, weight: float, size: LargestRequest | None) -> int:
     if size is None:
         return math.ceil(weight * _BYTES_A_TOKEN) + _MOST_TOKENS_A_PICTURE * len(question.pictures)
     return math.ceil(size.prompt_tokens * max(weight / size.weight, 1) * _PROMPT_MARGIN)
@@ -51,7 +51,7 @@ class Quote:
     a_token: float
     """For each token of the reply."""
     max_tokens: int
-    size: RequestSize | None
+    size: LargestRequest | None
     """Of earlier requests like it, if there have been any."""
 
     def hold(self, left: float, requests: int) -> Hold:

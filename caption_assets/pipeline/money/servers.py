@@ -17,7 +17,7 @@ from caption_assets.errors import BudgetSpent, JobError
 from caption_assets.pipeline.money.meter import Meter
 from caption_assets.pipeline.money.quotes import Quote, most_prompt_tokens, weight_of
 from caption_assets.settings.engine import EndpointSettings
-from caption_assets.store.spending import RequestSize, Spent
+from caption_assets.store.spending import LargestRequest, Spent
 
 _LENGTH_FIELDS = ("max_completion_tokens", "max_tokens")
 _FIRST_BOUND = 4096
@@ -81,7 +81,7 @@ class MeteredServer:
         def count(usage: Usage) -> None:
             if self._count(usage, quoted.likely_prompt + tokens * quoted.a_token):
                 self._billed_as.add((usage.tier, usage.model))
-                seen = RequestSize(usage.prompt, weight, math.ceil(usage.completion / choices))
+                seen = LargestRequest(usage.prompt, weight, math.ceil(usage.completion / choices))
                 before = sizes.get(kind)
                 sizes[kind] = seen.joined(before, before.replies + 1) if before else seen
             elif kind not in sizes:

@@ -17,7 +17,7 @@ from caption_assets.review.gallery.pictures import Pictures
 from caption_assets.review.gallery.redo_runs import RedoRuns
 from caption_assets.review.gallery.rows import RowName
 from caption_assets.review.gallery.saving import Action, Correction, Saver
-from caption_assets.review.gallery.search import Filters, Place, Shaping
+from caption_assets.review.gallery.search import Filters, PageRequest, Shaping
 from caption_assets.review.gallery.trainer import ExportPreview
 from caption_assets.review.history import Done, changes, row_history
 
@@ -29,12 +29,12 @@ _CHANGES_LISTED = 200
 
 
 @dataclass(frozen=True)
-class Question:
+class GalleryRequest:
     """One request, taken apart."""
 
     catalogue: Catalogue
     filters: Filters
-    place: Place
+    place: PageRequest
     shaping: Shaping
     since: str = ""
     name: RowName | None = None
@@ -72,10 +72,10 @@ class Answers:
     runs: RedoRuns
     pictures: Pictures
 
-    def overview(self, asked: Question) -> object:
+    def overview(self, asked: GalleryRequest) -> object:
         return overview(asked.catalogue, asked.since, self.runs.state())
 
-    def rows(self, asked: Question) -> object:
+    def rows(self, asked: GalleryRequest) -> object:
         """`rows` is null until the page is full or the search is over. Past the end, the last
         page is given. With a `count` of 0, it waits for the total alone."""
         listing = asked.catalogue.listing(asked.filters, asked.place)
@@ -93,19 +93,19 @@ class Answers:
         self.pictures.expect(asked.catalogue.snapshot, entries)
         return state | {"start": start, "rows": rows, "export_problem": describer.preview.problem}
 
-    def terms(self, asked: Question) -> object:
+    def terms(self, asked: GalleryRequest) -> object:
         return terms(asked.catalogue, asked.catalogue.listing(asked.filters, asked.place))
 
-    def changes(self, asked: Question) -> object:
+    def changes(self, asked: GalleryRequest) -> object:
         made = (one for one in changes(asked.catalogue.now().edits) if not one.undoes)
         return [one._asdict() for one in islice(made, _CHANGES_LISTED)]
 
-    def history(self, asked: Question) -> object:
+    def history(self, asked: GalleryRequest) -> object:
         now = asked.catalogue.now()
         events = row_history(now.snapshot, now.edits, asked.catalogue.entry(asked.row, now))
         return [event._asdict() for event in events]
 
-    def edit(self, asked: Question) -> object:
+    def edit(self, asked: GalleryRequest) -> object:
         try:
             entry, done = self.saver.save(asked.catalogue, asked.row, asked.decoded(Correction))
         except Stale as error:
@@ -113,23 +113,23 @@ class Answers:
             raise
         return _told(done) | {"row": asked.describer().one(entry)}
 
-    def draft(self, asked: Question) -> object:
+    def draft(self, asked: GalleryRequest) -> object:
         """What an export would make of a caption that is still being typed."""
         now, typed = asked.catalogue.now(), asked.decoded(Correction)
         entry = asked.catalogue.entry(asked.row, now)
         return ExportPreview(now, asked.shaping).of(replace(entry, edit=typed.text))
 
-    def preview(self, asked: Question) -> object:
+    def preview(self, asked: GalleryRequest) -> object:
         action = asked.decoded(Action)
         found = self.saver.preview(asked.catalogue, asked.filters, asked.place, action)
         examples = [{"key": key, "parts": list(_parts(*texts))} for key, *texts in found.examples]
         return vars(found) | {"examples": examples}
 
-    def act(self, asked: Question) -> object:
+    def act(self, asked: GalleryRequest) -> object:
         action = asked.decoded(Action)
         return _told(self.saver.act(asked.catalogue, asked.filters, asked.place, action))
 
-    def undo(self, asked: Question) -> object:
+    def undo(self, asked: GalleryRequest) -> object:
         which = asked.decoded(_Undo)
         return _told(self.saver.undo(asked.catalogue, which.number, again=which.again))
 

@@ -11,9 +11,9 @@ from caption_assets.exports.notes import Notes
 from caption_assets.exports.source_sidecars import SourceSidecars
 from caption_assets.review.current import Current
 from caption_assets.review.gallery.comparing import other_recipes
-from caption_assets.review.gallery.listing import Listing
+from caption_assets.review.gallery.listing import MatchList
 from caption_assets.review.gallery.rows import RowName
-from caption_assets.review.gallery.search import Filters, Place
+from caption_assets.review.gallery.search import Filters, PageRequest
 from caption_assets.store.chunks import Chunk, Rows
 from caption_assets.store.datasets import Dataset
 from caption_assets.store.edits import Edits
@@ -46,7 +46,7 @@ class _Held(NamedTuple):
     turn: int
     filters: Filters
     version: int
-    listing: Listing
+    listing: MatchList
 
 
 class Catalogue:
@@ -72,7 +72,7 @@ class Catalogue:
     def is_superseded(self) -> bool:
         return _id_of(Snapshot(self.snapshot.dataset)) != self.snapshot_id
 
-    def listing(self, filters: Filters, place: Place) -> Listing:
+    def listing(self, filters: Filters, place: PageRequest) -> MatchList:
         """The tab's own while its turn lasts. A new turn looks at the dataset afresh."""
         with self._lock:
             held = self._held.get(place.tab)
@@ -83,7 +83,7 @@ class Catalogue:
             self._hold(place.tab, held)
             return held.listing
 
-    def whole_listing(self, filters: Filters, place: Place) -> Listing:
+    def whole_listing(self, filters: Filters, place: PageRequest) -> MatchList:
         """The very rows that the tab was shown, for a change to all of them."""
         held = self._held.get(place.tab)
         if held and held[:2] == (place.turn, filters):
@@ -106,7 +106,7 @@ class Catalogue:
         for other in self._held.values():
             if (other.filters, other.version) == (filters, version) and other.listing.is_sound:
                 return other._replace(turn=turn)
-        listing = Listing(now, stored, filters.query(snapshot), filters.order(snapshot))
+        listing = MatchList(now, stored, filters.query(snapshot), filters.order(snapshot))
         return _Held(turn, filters, version, listing)
 
     def _hold(self, tab: str, held: _Held) -> None:

@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 
 from caption_assets.errors import UsageError
-from caption_assets.review.columns import Column, columns_of
+from caption_assets.review.columns import ReviewColumn, columns_of
 from caption_assets.review.duplicates import DuplicateGroups
 from caption_assets.review.gallery.catalogue import Catalogue
 from caption_assets.review.gallery.comparing import counterparts
-from caption_assets.review.gallery.listing import Listing
+from caption_assets.review.gallery.listing import MatchList
 from caption_assets.review.gallery.rows import RowName, described, outcome
 from caption_assets.review.gallery.search import Filters, Shaping
 from caption_assets.review.gallery.trainer import ExportPreview
@@ -135,11 +135,11 @@ class Describer:
         return {"text": text, "whole": whole, "settled": is_settled}
 
 
-def _hides(column: Column, is_rewritten: bool) -> bool:
+def _hides(column: ReviewColumn, is_rewritten: bool) -> bool:
     return column.judges_caption and is_rewritten
 
 
-def _value(column: Column, value: Any, entry: Entry) -> dict[str, Any]:
+def _value(column: ReviewColumn, value: Any, entry: Entry) -> dict[str, Any]:
     return {
         "name": column.name,
         "value": value[:200] if isinstance(value, str) else value,
@@ -147,7 +147,7 @@ def _value(column: Column, value: Any, entry: Entry) -> dict[str, Any]:
     }
 
 
-def terms(catalogue: Catalogue, listing: Listing) -> dict[str, Any]:
+def terms(catalogue: Catalogue, listing: MatchList) -> dict[str, Any]:
     """The commonest tags and phrases of the matches, or of a sample from all over them."""
     parts = listing.by_chunk()
     if listing.total > _SAMPLED_ROWS:

@@ -19,7 +19,7 @@ import pyarrow as pa
 
 from caption_assets.errors import CaptionAssetsError
 from caption_assets.host import cache_folder
-from caption_assets.review.columns import Column
+from caption_assets.review.columns import ReviewColumn
 from caption_assets.review.current import Current
 from caption_assets.review.duplicates import DuplicateGroups
 from caption_assets.review.selection import Query, as_numbers
@@ -43,12 +43,12 @@ _GROUPED = """SELECT place FROM found JOIN (
 class Order:
     """By a column, or in groups of duplicates, or by default as the source has them."""
 
-    column: Column | None = None
+    column: ReviewColumn | None = None
     descending: bool = False
     duplicates: bool = False
 
 
-class Listing:
+class MatchList:
     """Any thread may ask. A place is a chunk's position times the chunk size, plus an offset."""
 
     def __init__(self, now: Current, stored: list[Listed], query: Query, order: Order) -> None:

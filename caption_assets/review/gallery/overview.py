@@ -9,10 +9,9 @@ from caption_assets.review.columns import columns_of
 from caption_assets.review.gallery.catalogue import Catalogue
 from caption_assets.review.gallery.comparing import legend
 from caption_assets.review.gallery.trainer import counts_exactly
-from caption_assets.store.accounting import account
+from caption_assets.store.accounting import tally_of
 from caption_assets.store.change_token import read_token
 from caption_assets.store.claims import live_workers
-from caption_assets.store.tally import add_up
 
 
 def overview(catalogue: Catalogue, since: str, redo: dict[str, Any]) -> dict[str, Any] | None:
@@ -33,7 +32,7 @@ def overview(catalogue: Catalogue, since: str, redo: dict[str, Any]) -> dict[str
         "dataset": snapshot.manifest.dataset_id,
         "snapshot": catalogue.snapshot_id,
         "superseded": catalogue.is_superseded(),
-        "tally": msgspec.structs.asdict(add_up(account(snapshot).values())),
+        "tally": msgspec.structs.asdict(tally_of(snapshot)),
         "skipped_for": snapshot.skipped_for(),
         "marks": {
             "edited": len(edits.captions.keys() - edits.passed_on),

@@ -16,7 +16,7 @@ from caption_assets.review.gallery.catalogue import PICTURE_CHANGED, Catalogue, 
 from caption_assets.review.gallery.comparing import tables_in
 from caption_assets.review.gallery.redo_runs import RedoRuns
 from caption_assets.review.gallery.rows import RowName
-from caption_assets.review.gallery.search import Filters, Place
+from caption_assets.review.gallery.search import Filters, PageRequest
 from caption_assets.review.history import Done
 from caption_assets.review.likenesses import keep_likenesses
 from caption_assets.review.previews import Preview
@@ -101,7 +101,7 @@ class Saver:
         return entry, done
 
     def preview(
-        self, catalogue: Catalogue, filters: Filters, place: Place, action: Action
+        self, catalogue: Catalogue, filters: Filters, place: PageRequest, action: Action
     ) -> Preview:
         now = catalogue.now()
         if action.kind == "rule":
@@ -109,7 +109,9 @@ class Saver:
         rows = _chosen(catalogue, now, filters, place, action)
         return bulk.preview(now, rows, action.rewrite(), _PREVIEW_ROWS)
 
-    def act(self, catalogue: Catalogue, filters: Filters, place: Place, action: Action) -> Done:
+    def act(
+        self, catalogue: Catalogue, filters: Filters, place: PageRequest, action: Action
+    ) -> Done:
         with self._lock:
             now, kind = catalogue.now(), action.kind
             rows = () if kind == "rule" else _chosen(catalogue, now, filters, place, action)
@@ -176,7 +178,7 @@ def _rewrite(now: Current, rows: Iterable[Entry], action: Action) -> Done:
 
 
 def _chosen(
-    catalogue: Catalogue, now: Current, filters: Filters, place: Place, action: Action
+    catalogue: Catalogue, now: Current, filters: Filters, place: PageRequest, action: Action
 ) -> Iterable[Entry]:
     if not action.all:
         return catalogue.entries(now, action.rows)

@@ -8,7 +8,7 @@ import msgspec
 from caption_assets.errors import UsageError
 from caption_assets.review.columns import column_named
 from caption_assets.review.gallery.listing import Order
-from caption_assets.review.selection import Condition, Mark, Query
+from caption_assets.review.selection import ColumnTest, Mark, Query
 from caption_assets.store.records import Status
 from caption_assets.store.snapshot import Snapshot
 
@@ -46,7 +46,7 @@ class Filters(msgspec.Struct, frozen=True):
             flag=self.flag,
             min_words=self.min,
             max_words=self.max,
-            conditions=tuple(Condition.parse(snapshot, test) for test in tests),
+            conditions=tuple(ColumnTest.parse(snapshot, test) for test in tests),
         )
 
     def order(self, snapshot: Snapshot) -> Order:
@@ -55,7 +55,7 @@ class Filters(msgspec.Struct, frozen=True):
         return Order(column_named(snapshot, self.sort), self.desc) if self.sort else Order()
 
 
-class Place(msgspec.Struct, frozen=True):
+class PageRequest(msgspec.Struct, frozen=True):
     """Which listing is meant, and which part of it. A tab numbers its searches as `turn`."""
 
     tab: _Text = ""
@@ -74,10 +74,10 @@ class Shaping(msgspec.Struct, frozen=True):
     template: _Text = ""
 
 
-def parsed(query: Mapping[str, str]) -> tuple[Filters, Place, Shaping]:
+def parsed(query: Mapping[str, str]) -> tuple[Filters, PageRequest, Shaping]:
     for name, value in query.items():
         try:
-            for kind in (Filters, Place, Shaping):
+            for kind in (Filters, PageRequest, Shaping):
                 msgspec.convert({name: value}, kind, strict=False)
         except msgspec.ValidationError:
             unusable = f"The address has a value of '{name}' that cannot be used. Remove it."
@@ -85,6 +85,6 @@ def parsed(query: Mapping[str, str]) -> tuple[Filters, Place, Shaping]:
     values = dict(query)
     return (
         msgspec.convert(values, Filters, strict=False),
-        msgspec.convert(values, Place, strict=False),
+        msgspec.convert(values, PageRequest, strict=False),
         msgspec.convert(values, Shaping, strict=False),
     )

@@ -15,7 +15,7 @@ from aiohttp.typedefs import Handler
 
 from caption_assets.digests import digest
 from caption_assets.errors import CaptionAssetsError, UsageError
-from caption_assets.review.gallery.answers import Answers, Question
+from caption_assets.review.gallery.answers import Answers, GalleryRequest
 from caption_assets.review.gallery.catalogue import Catalogue, Catalogues, Stale
 from caption_assets.review.gallery.pictures import Pictures
 from caption_assets.review.gallery.playback import Playback
@@ -135,13 +135,13 @@ class _Gallery:
         app.on_response_prepare.append(_add_headers)
         return app
 
-    def _handler(self, answer: Callable[[Question], object]) -> Handler:
+    def _handler(self, answer: Callable[[GalleryRequest], object]) -> Handler:
         async def handle(request: web.Request) -> web.Response:
             try:
                 body = await request.read()
             except ConnectionError:  # The page gives up on a preview at the next letter typed.
                 return web.Response(status=400)
-            asked = Question(
+            asked = GalleryRequest(
                 await self._catalogue(request),
                 *parsed(request.query),
                 since=request.query.get("since", ""),

@@ -25,7 +25,7 @@ class ZipReader:
     def __init__(self, context: Context, file: SourceFile, shard: Shard) -> None:
         assert shard.index
         self._rows = index.unpack(context.blobs.get(shard.index))
-        self._name = PurePosixPath(file.path).stem
+        self._name = zip_name(shard)
         self._gap = 0 if context.tree.local else REMOTE_GAP
         self._tree, self._file, self._media = context.tree, file, shard.media
         self._stream = context.tree.open(file)
@@ -96,3 +96,8 @@ class ZipReader:
         texts = [member for member in row.sidecars if not member.fault(sidecars.MAX_JSON_BYTES)]
         is_read_now = pictures and not (self._is_clip(row) or self._problem(row))
         return texts + row.pictures if is_read_now else texts
+
+
+def zip_name(shard: Shard) -> str:
+    """The folder that a prompt or a template names for the pictures at the top of the zip."""
+    return PurePosixPath(shard.path).stem

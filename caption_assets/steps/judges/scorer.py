@@ -23,7 +23,7 @@ BESIDE_VLLM_MEBIBYTES = models.SMALL_GPU_MEBIBYTES
 """On a card with less than this free, a vLLM that has yet to start may need all of it."""
 
 
-class _Job(NamedTuple):
+class _WaitingText(NamedTuple):
     """One text that waits for its score."""
 
     pictures: Sequence[bytes]
@@ -39,7 +39,7 @@ class Scorer:
         """The Hub commit that was loaded."""
         self._stage = stage
         self._thread = ThreadPoolExecutor(1, "match")
-        self._waiting: deque[_Job] = deque()
+        self._waiting: deque[_WaitingText] = deque()
         self._loading: Future[Siglip] | None = None
 
     async def load(self, notify: Notify, *, before_vllm: bool = False) -> None:
@@ -54,9 +54,9 @@ class Scorer:
 
     async def score(self, pictures: Sequence[bytes], text: str) -> float:
         """Call `load` first."""
-        self._waiting.append(job := _Job(pictures, text, Future()))
+        self._waiting.append(one := _WaitingText(pictures, text, Future()))
         self._thread.submit(self._score_batch)
-        return await asyncio.wrap_future(job.score)
+        return await asyncio.wrap_future(one.score)
 
     def _load(self, notify: Notify, before_vllm: bool) -> "Siglip":
         stage, folder = self._stage, self._stage.model_folder
@@ -80,17 +80,17 @@ class Scorer:
 
     def _score_batch(self) -> None:
         taken = [self._waiting.popleft() for _ in range(min(BATCH_SIZE, len(self._waiting)))]
-        if not (jobs := [job for job in taken if job.score.set_running_or_notify_cancel()]):
+        if not (batch := [one for one in taken if one.score.set_running_or_notify_cancel()]):
             return
         assert self._loading
         try:
-            scores = self._loading.result().scores([(job.pictures, job.text) for job in jobs])
+            scores = self._loading.result().scores([(one.pictures, one.text) for one in batch])
         except Exception as error:  # noqa: BLE001 - Every picture was decoded before, so it is ours.
-            for job in jobs:
-                job.score.set_exception(JobError(f"{self._stage.model} failed to score: {error}"))
+            for one in batch:
+                one.score.set_exception(JobError(f"{self._stage.model} failed to score: {error}"))
         else:
-            for job, score in zip(jobs, scores, strict=True):
-                job.score.set_result(score)
+            for one, score in zip(batch, scores, strict=True):
+                one.score.set_result(score)
 
 
 _scorers: dict[object, Scorer] = {}

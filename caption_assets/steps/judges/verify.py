@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from caption_assets.engines import engine_identity, engine_kind
 from caption_assets.engines.base import Answer, Call, Question
@@ -25,19 +25,27 @@ UNVERIFIED = "unverified"
 QUESTION = 'Does the description "{column:sentence}" accurately match the image? Answer yes or no.'
 _QUESTION_OF_A_CLIP = QUESTION.replace("the image", "the video")
 THRESHOLD = 0.5
-_THRESHOLD_BY_MODEL = {
-    "huggingfacetb/smolvlm-500m-instruct": 0.3,
-    "huggingfacetb/smolvlm-256m-instruct": 0.75,
-}
-"""Each keeps four in five true statements, as measured by benchmarks/faithfulness.py."""
-_JUDGE_BETTER_IN_DETAIL = {"huggingfacetb/smolvlm-500m-instruct"}
-"""By the same benchmark. The cpu engine otherwise shows them a picture at 512 px."""
 MOST_SENTENCES = 100
 """Of one text. Any more are not asked about, and have no score."""
 _MOST_CHARACTERS = 2000
 
 _OF_THE_MODEL = {"model", "model_revision", "adapter", "endpoints"}
 _EXTRAS_OF_THE_MODEL = {"chat_template_kwargs", "reasoning_effort", "service_tier"}
+
+
+class _Calibration(NamedTuple):
+    """How one model judges best, as measured by benchmarks/faithfulness.py."""
+
+    threshold: float = THRESHOLD
+    """It keeps four in five true statements."""
+    in_detail: bool = False
+    """Otherwise the cpu engine shows the model a picture at 512 px."""
+
+
+_CALIBRATIONS = {
+    "huggingfacetb/smolvlm-500m-instruct": _Calibration(0.3, in_detail=True),
+    "huggingfacetb/smolvlm-256m-instruct": _Calibration(0.75),
+}
 
 
 class VerifyStage(JudgeStage):
@@ -69,8 +77,7 @@ class VerifyStage(JudgeStage):
         writers = [s for s in seeing if (own.of or caption.name) in (s.name, s.field)]
         self.settings = self._resolved(own, [caption, *seeing, *writers][-1])
         model = self.settings.model if self.settings.model != self._unnamed_model else None
-        usual = _THRESHOLD_BY_MODEL.get((model or "").lower(), THRESHOLD)
-        self._looks_closely = (model or "").lower() in _JUDGE_BETTER_IN_DETAIL
+        usual, self._looks_closely = _CALIBRATIONS.get((model or "").lower(), _Calibration())
         self.threshold = usual if own.threshold is None else own.threshold
         super().link(stages, caption)
         if own.on_fail != "flag":

@@ -1,11 +1,12 @@
 """A dataset's status as the `status` command reads it."""
 
-from caption_assets.cli.output import command_line, counted
+from caption_assets.cli.output import command_line
 from caption_assets.cli.summary import all_failed, details, is_incomplete
 from caption_assets.intake.naming import word_for
 from caption_assets.library.status import StatusReport
 from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.tally import Tally, add_up
+from caption_assets.units import counted
 
 
 class DatasetStatus(StatusReport):
