@@ -22,7 +22,7 @@ from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.tally import listed
 
 if TYPE_CHECKING:
-    from caption_assets.intake.configure import Values
+    from caption_assets.store.history import Values
 
 Location = str | os.PathLike[str]
 Notify = Callable[[str], None]

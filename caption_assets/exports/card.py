@@ -7,8 +7,7 @@ from ruamel.yaml import YAML
 
 from caption_assets.exports.described import without_folders
 from caption_assets.exports.rows import ExportRows
-from caption_assets.sources import default_name
-from caption_assets.sources.locations import HUB, HubLocation
+from caption_assets.sources.locations import HUB, HubLocation, default_name
 from caption_assets.steps.base import Stage
 
 DATA = "data"

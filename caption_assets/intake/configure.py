@@ -12,15 +12,19 @@ from caption_assets.intake.naming import find_dataset
 from caption_assets.settings.layers import overlay
 from caption_assets.settings.reading import read_config, validate
 from caption_assets.settings.stages import StageOptions, StageSettings
-from caption_assets.sources import normalise_location
+from caption_assets.sources.locations import normalise_location
 from caption_assets.steps import functions
 from caption_assets.steps.chat.presets import LATEST_VERSION, REVISED, preset_of
 from caption_assets.steps.plan import plan_recipe
 from caption_assets.steps.text import clip_tokens
 from caption_assets.store.datasets import Dataset, Store
-from caption_assets.store.history import all_recipes, endpoint_url, endpoints_in, replaced_endpoints
-
-Values = dict[str, Any]
+from caption_assets.store.history import (
+    Values,
+    all_recipes,
+    endpoint_url,
+    endpoints_in,
+    replaced_endpoints,
+)
 
 # A config file that has any of these is a whole recipe: what it no longer says no longer holds.
 _RECIPE = {*StageOptions.model_fields, "stages", "caption", "pictures", "video"} - {"model"}

@@ -3,23 +3,20 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING
 
 from caption_assets.intake.filtering import skipped_rows
-from caption_assets.sources import count_shard
 from caption_assets.sources.base import Shard
+from caption_assets.sources.downloads import Downloads
+from caption_assets.sources.shards import count_shard
 from caption_assets.store.chunks import Chunk
 from caption_assets.store.manifest import Counted
 from caption_assets.store.snapshot import Snapshot
-
-if TYPE_CHECKING:
-    from caption_assets.sources.downloads import Downloads
 
 
 def counted_chunks(
     snapshot: Snapshot,
     shards: Sequence[Shard],
-    downloads: "Downloads | None" = None,
+    downloads: Downloads | None = None,
     ahead: int = 2,
 ) -> Iterator[Chunk]:
     """The chunks of uncounted shards. While one is captioned, `ahead` more are counted."""
@@ -35,7 +32,7 @@ def counted_chunks(
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _count(snapshot: Snapshot, shard: Shard, downloads: "Downloads | None") -> Shard:
+def _count(snapshot: Snapshot, shard: Shard, downloads: Downloads | None) -> Shard:
     snapshot.take_in_counts()
     if snapshot.shard(shard.id).rows is None:
         settings, listing = snapshot.settings, snapshot.manifest.listing

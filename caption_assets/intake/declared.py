@@ -5,11 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from caption_assets.errors import UsageError
-from caption_assets.intake.configure import Values, completed
+from caption_assets.intake.configure import completed
 from caption_assets.settings.layers import overlay
 from caption_assets.sources.locations import HUB, could_name_a_repo, is_url
 from caption_assets.store.datasets import Dataset
 from caption_assets.store.declared import MARKER, declared_in, declared_model
+from caption_assets.store.history import Values
 
 
 def refuse_if_declared(dataset: Dataset, values: Values | None = None) -> None:

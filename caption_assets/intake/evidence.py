@@ -8,26 +8,23 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import msgspec
+import pyarrow as pa
 
 from caption_assets.errors import RowError, SourceError
 from caption_assets.media.video import clip_hash
 from caption_assets.settings.source import SourceSettings
-from caption_assets.sources import open_shard
 from caption_assets.sources.base import Clip, ClipFile, Link, Listing, Row, Shard
 from caption_assets.sources.clips.files import sha256_of
 from caption_assets.sources.formats import SourceFile
+from caption_assets.sources.shards import file_of, open_shard
 from caption_assets.store.chunks import split_shard
 from caption_assets.store.claims import live_workers
 from caption_assets.store.datasets import Dataset
 from caption_assets.store.manifest import Place
 from caption_assets.store.results import Results
 from caption_assets.store.storage import Storage
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 _MARKS = "manifests/checked"
 _REFERENCES = "manifests/references"
@@ -78,8 +75,9 @@ class StoredEvidence:
         """Measures count too: a row that they have had skipped has no other result."""
         return shard.id in self._shards_with_results or shard.id in self._shards_with_measures
 
+    @cached_property
     def is_being_captioned(self) -> bool:
-        return self._has_workers
+        return bool(live_workers(self._dataset.storage))
 
     def picture_hashes(self, shard: Shard) -> dict[int, set[tuple[str, ...]]]:
         hashes: dict[int, set[tuple[str, ...]]] = defaultdict(set)
@@ -92,8 +90,6 @@ class StoredEvidence:
     def contradicts(self, source: SourceSettings, root: str, shard: Shard) -> bool:
         if not self.has_results(shard):
             return False
-        from caption_assets.sources.shards import file_of
-
         tables: Iterator[pa.Table] = filter(len, self._tables(shard))
         self._bytes_left -= file_of(shard).size
         if self._bytes_left < 0:
@@ -104,7 +100,7 @@ class StoredEvidence:
             return True  # Its rows are not where the listed file had them.
 
     def _differs(
-        self, source: SourceSettings, listing: Listing, tables: Iterator["pa.Table"]
+        self, source: SourceSettings, listing: Listing, tables: Iterator[pa.Table]
     ) -> bool:
         (shard,), last_row = listing.shards, None
         with ExitStack() as readers:
@@ -121,7 +117,7 @@ class StoredEvidence:
                         return True
         return False
 
-    def _tables(self, shard: Shard) -> Iterator["pa.Table"]:
+    def _tables(self, shard: Shard) -> Iterator[pa.Table]:
         """The shard's records under every recipe."""
         if not self.has_results(shard):
             return
@@ -148,10 +144,6 @@ class StoredEvidence:
     @cached_property
     def _shards_with_results(self) -> set[str]:
         return {shard_id for results in self._recipes for shard_id in results.shard_ids()}
-
-    @cached_property
-    def _has_workers(self) -> bool:
-        return bool(live_workers(self._dataset.storage))
 
 
 def read_marks(storage: Storage, path: str) -> set[int]:

@@ -1,17 +1,21 @@
 """`where`, applied once to each row's metadata, so that accounting never needs the source."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
+from msgspec.structs import replace
 
 from caption_assets.intake.reading import WithoutOurSidecars
 from caption_assets.settings.dataset import Settings
-from caption_assets.sources import open_shard
 from caption_assets.sources.base import Listing, Shard
 from caption_assets.sources.folders import KIND as LOOSE
+from caption_assets.sources.shards import open_shard
 from caption_assets.store.chunks import decode_mask, encode_mask
 from caption_assets.store.datasets import Dataset
+from caption_assets.store.manifest import Place
+from caption_assets.store.snapshot import Snapshot
 
 
 def lifted_reasons(settings: Settings) -> set[str]:
@@ -55,3 +59,27 @@ def skipped_rows(
         for row, keep in chosen(settings.where, listing.columns, rows):
             skipped[row] = not keep
     return dataset.blobs.put(encode_mask(skipped)) if skipped.any() else None
+
+
+def with_filter_applied(
+    dataset: Dataset,
+    settings: Settings,
+    listing: Listing,
+    places: dict[str, Place],
+    before: Snapshot | None,
+) -> dict[str, Place]:
+    """`places`, each with its skipped rows. Rows that `before` has judged are not read again."""
+    from caption_assets.sources.where import check_where
+
+    check_where(settings.where or "", listing.columns)
+    earlier = {}
+    if before and before.manifest.settings.get("where") == settings.where:
+        earlier = {s.id: (s.rows or 0, before.place(s).skipped) for s in before.shards}
+
+    def filtered(shard: Shard) -> Place:
+        judged = earlier.get(shard.id, (0, None))
+        blob = skipped_rows(settings, listing, shard, dataset, judged)
+        return replace(places[shard.id], skipped=blob)
+
+    with ThreadPoolExecutor(4) as pool:
+        return dict(zip(places, pool.map(filtered, listing.shards), strict=True))

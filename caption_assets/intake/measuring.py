@@ -1,12 +1,11 @@
 """Reads and measures the rows that have no measures yet. Workers that do so share the blocks."""
 
 import asyncio
-import threading
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 
 import msgspec
@@ -19,6 +18,7 @@ from caption_assets.intake.counting import counted_chunks
 from caption_assets.intake.filtering import lifted_reasons
 from caption_assets.intake.reading import Cursor
 from caption_assets.logins import without_logins
+from caption_assets.media.background import BackgroundLoader
 from caption_assets.media.image.measures import AS_MEASURED, measure
 from caption_assets.media.loader import MediaLoader, RowMedia
 from caption_assets.settings.dataset import Settings
@@ -48,10 +48,10 @@ _ROWS_UNDER_WAY = 64
 _BEATS_BETWEEN_NOTICES = 6
 
 
-def measuring_loader(settings: Settings, notify: Notify) -> MediaLoader:
+def for_measuring(settings: Settings) -> Settings:
     # A fixed number of frames, so that a copy of a clip has them at the same places.
     fixed = {"pictures": AS_MEASURED, "video": VideoSettings(min_frames=4, max_frames=4)}
-    return MediaLoader(settings.model_copy(update=fixed), notify)
+    return settings.model_copy(update=fixed)
 
 
 async def measure_row(
@@ -159,8 +159,10 @@ class Measurer:
             self._earlier = EarlierMeasures(self._reader.files)
             self._claims = stack.enter_context(closing(Claims(storage, str(uuid.uuid4()))))
             self._cursor = stack.enter_context(closing(Cursor(self._snapshot, downloads)))
-            self._loader = measuring_loader(self._snapshot.settings, self._notify)
-            self._loop = stack.enter_context(_event_loop(self._loader))
+            self._background = BackgroundLoader(
+                for_measuring(self._snapshot.settings), self._notify
+            )
+            stack.callback(self._background.close)
             stack.callback(self._save, all_of_them=True)
             held = [*self._start([first]), *self._start(blocks)]
             while held or self._running:
@@ -197,8 +199,8 @@ class Measurer:
             due = self._due(block)
             for row in self._cursor.read(block.shard, list(due)) if due else ():
                 self._make_room(row)
-                measuring = measure_row(row, self._loader, self._earlier, due[row.index])
-                work.rows.append(asyncio.run_coroutine_threadsafe(measuring, self._loop))
+                measuring = measure_row(row, self._background.loader, self._earlier, due[row.index])
+                work.rows.append(self._background.submit(measuring))
                 self._running[work.rows[-1]] = _size(row)
             work.is_read = True
             self._save()
@@ -253,25 +255,3 @@ def _size(row: Row) -> int:
     """In bytes. It is 0 for pictures on the web."""
     files = sum(picture.size for picture in row.pictures if isinstance(picture, FileRef))
     return files + sum(len(picture) for picture in row.pictures if isinstance(picture, bytes))
-
-
-@contextmanager
-def _event_loop(loader: MediaLoader) -> Iterator[asyncio.AbstractEventLoop]:
-    """The loader's loop, in a thread of its own, since the caller's thread may have one running."""
-    started: Future[tuple[asyncio.AbstractEventLoop, asyncio.Event]] = Future()
-
-    async def serve() -> None:
-        async with loader:
-            started.set_result((asyncio.get_running_loop(), stop := asyncio.Event()))
-            await stop.wait()
-            for task in asyncio.all_tasks() - {asyncio.current_task()}:
-                task.cancel()
-
-    thread = threading.Thread(target=lambda: asyncio.run(serve()), name="measure", daemon=True)
-    thread.start()
-    loop, stop = started.result()
-    try:
-        yield loop
-    finally:
-        loop.call_soon_threadsafe(stop.set)
-        thread.join()

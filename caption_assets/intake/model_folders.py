@@ -14,8 +14,7 @@ from caption_assets.engines.local import adapter_digest, weights_digest
 from caption_assets.errors import UsageError
 from caption_assets.settings.stages import Adapter, ModelFolder, StageSettings
 from caption_assets.store.datasets import Dataset
-
-Values = dict[str, Any]
+from caption_assets.store.history import Values
 
 
 def recorded_folders(

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -21,11 +20,9 @@ from caption_assets.settings.reading import validate
 from caption_assets.settings.stages import StageSettings
 from caption_assets.steps.plan import plan_recipe
 from caption_assets.store.datasets import Dataset
-from caption_assets.store.history import endpoints_in
+from caption_assets.store.history import Values, endpoints_in
 from caption_assets.store.manifest import Manifest
 from caption_assets.store.snapshot import Snapshot
-
-Values = dict[str, Any]
 
 _COMMIT = re.compile(r"[0-9a-f]{7,40}")
 
@@ -65,6 +62,11 @@ def has_unused_default(dataset: Dataset, values: Values) -> bool:
     kind = engine.get("kind", "auto") if isinstance(engine, dict) else "auto"
     model: str | None = values.get("model")
     return model == default_model(automatic_kind() if kind == "auto" else kind, model)
+
+
+def with_served_model(values: Values, served: str | None) -> Values:
+    """Settings that name no model mean the one that their endpoint was found to serve."""
+    return values | {"model": served} if served and not values.get("model") else values
 
 
 def with_model_named(snapshot: Snapshot) -> Snapshot:

@@ -10,8 +10,14 @@ from typing import Any
 
 from caption_assets.digests import digest
 from caption_assets.errors import SourceError, UsageError
-from caption_assets.sources import default_name, normalise_location
-from caption_assets.sources.locations import HUB, PATTERN, could_name_a_repo, is_url
+from caption_assets.sources.locations import (
+    HUB,
+    PATTERN,
+    could_name_a_repo,
+    default_name,
+    is_url,
+    normalise_location,
+)
 from caption_assets.store.datasets import NAME, Dataset, Store, check_name
 
 

@@ -1,11 +1,11 @@
 """Changes that would caption every row again. They wait until a person applies them."""
 
-from caption_assets.intake.configure import Values
+from caption_assets.intake.models import with_served_model
 from caption_assets.settings.reading import validate
 from caption_assets.settings.skipping import SKIP_SETTINGS
 from caption_assets.steps.plan import plan_recipe
 from caption_assets.store.datasets import Dataset
-from caption_assets.store.history import recipe_part, recipes_with_results
+from caption_assets.store.history import Values, recipe_part, recipes_with_results
 from caption_assets.store.manifest import Manifest
 
 _FREE = ("engine", "download", "watch", "exports", "where", *SKIP_SETTINGS)
@@ -16,8 +16,7 @@ _PLAIN_NAMES = {"model_folders": "the model's weights", "functions": "a step's f
 
 def pending_changes(dataset: Dataset, latest: Manifest, wanted: Values) -> list[str]:
     """The names of the settings in `wanted` that would give every row a new caption."""
-    if latest.unnamed_model and not wanted.get("model"):
-        wanted = wanted | {"model": latest.unnamed_model}
+    wanted = with_served_model(wanted, latest.unnamed_model)
     settings = validate(wanted, dataset.settings_path)
     source = validate(latest.settings, dataset.settings_path).source
     changes = [

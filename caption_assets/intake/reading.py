@@ -1,23 +1,19 @@
 """Reading rows from the source, with one shard open at a time."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
-from caption_assets.sources import open_shard
+import pyarrow as pa
+
 from caption_assets.sources.base import Row, Shard, ShardReader
+from caption_assets.sources.downloads import Downloads
 from caption_assets.sources.folders import KIND as LOOSE
+from caption_assets.sources.shards import open_shard
+from caption_assets.sources.typed import typed_columns
 from caption_assets.store.sidecars import WrittenSidecars
 from caption_assets.store.snapshot import Snapshot
 
-if TYPE_CHECKING:
-    import pyarrow as pa
 
-    from caption_assets.sources.downloads import Downloads
-
-
-def open_rows(
-    snapshot: Snapshot, shard: Shard, downloads: "Downloads | None" = None
-) -> ShardReader:
+def open_rows(snapshot: Snapshot, shard: Shard, downloads: Downloads | None = None) -> ShardReader:
     """The shard's rows, as the snapshot's recipe sees them."""
     source, listing, dataset = snapshot.settings.source, snapshot.manifest.listing, snapshot.dataset
     reader = open_shard(source, listing, shard, dataset.blobs, downloads)
@@ -45,7 +41,7 @@ class WithoutOurSidecars:
 class Cursor:
     """A reader of shards. Going forwards through one costs one pass, in however many reads."""
 
-    def __init__(self, snapshot: Snapshot, downloads: "Downloads | None" = None) -> None:
+    def __init__(self, snapshot: Snapshot, downloads: Downloads | None = None) -> None:
         self._snapshot, self._downloads = snapshot, downloads
         self._reader: ShardReader | None = None
         self._shard_id, self._last_row = "", -1
@@ -55,11 +51,9 @@ class Cursor:
         return self._reader_at(shard, rows).read(rows, pictures=pictures)
 
     def columns(
-        self, shard: Shard, rows: Sequence[int], schema: "pa.Schema | None" = None
-    ) -> "pa.Table":
+        self, shard: Shard, rows: Sequence[int], schema: pa.Schema | None = None
+    ) -> pa.Table:
         """The rows' columns in their own types. With no rows, it gives the declared schema."""
-        from caption_assets.sources.typed import typed_columns
-
         return typed_columns(self._reader_at(shard, rows), rows, schema)
 
     def _reader_at(self, shard: Shard, rows: Sequence[int]) -> ShardReader:

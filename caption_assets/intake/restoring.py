@@ -4,9 +4,9 @@ from msgspec.structs import replace
 
 from caption_assets.errors import UsageError
 from caption_assets.intake.declared import refuse_if_declared
-from caption_assets.intake.saving import Values, save_settings
+from caption_assets.intake.saving import save_settings
 from caption_assets.store.datasets import Dataset
-from caption_assets.store.history import SavedRecipe, all_recipes, with_recipe
+from caption_assets.store.history import SavedRecipe, Values, all_recipes, with_recipe
 from caption_assets.store.manifest import Manifest
 from caption_assets.store.snapshot import Snapshot
 

@@ -7,10 +7,8 @@ from caption_assets.errors import UsageError
 from caption_assets.settings.reading import validate
 from caption_assets.steps.plan import plan_recipe
 from caption_assets.store.datasets import Dataset
-from caption_assets.store.history import SavedRecipe, all_recipes, recipe_part, save_recipe
+from caption_assets.store.history import SavedRecipe, Values, all_recipes, recipe_part, save_recipe
 from caption_assets.store.manifest import Manifest
-
-Values = dict[str, Any]
 
 _ABSENT = object()
 

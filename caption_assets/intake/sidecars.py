@@ -7,11 +7,12 @@ import msgspec
 import xxhash
 
 from caption_assets.intake.evidence import read_marks, write_marks
-from caption_assets.sources import names, open_shard
+from caption_assets.sources import names
 from caption_assets.sources.base import Shard
 from caption_assets.sources.folders import KIND as LOOSE
 from caption_assets.sources.formats import SourceFile
 from caption_assets.sources.locations import is_url
+from caption_assets.sources.shards import open_shard
 from caption_assets.store.earlier import awaiting_redo
 from caption_assets.store.edits import failed_by_model, reopened
 from caption_assets.store.records import Record

@@ -22,10 +22,11 @@ from caption_assets.intake.measuring import (
     BlockReader,
     Measurer,
     Notify,
+    for_measuring,
     measure_row,
-    measuring_loader,
 )
 from caption_assets.media.image.duplicates import KEPT
+from caption_assets.media.loader import MediaLoader
 from caption_assets.settings.dataset import Settings
 from caption_assets.sources.base import Row
 from caption_assets.sources.folders import KIND as LOOSE
@@ -67,10 +68,10 @@ def with_skips(
     if rescan or _stored_digest(dataset) != _digest(snapshot, edits, judged):
         if measure:
             Measurer(snapshot, notify, retry_failed=rescan).run()
-        survey = _Survey(snapshot, edits)
-        judged = survey.verdicts(draft.chunk_size)
-        survey.tell(notify)
-        if measure and not (survey.unmeasured or survey.to_try_again):
+        judging = _Judging(snapshot, edits)
+        judged = judging.verdicts(draft.chunk_size)
+        judging.tell(notify)
+        if measure and not (judging.unmeasured or judging.to_try_again):
             dataset.storage.write(_SETTLED, _digest(snapshot, edits, judged).encode())
     places = {id: replace(place, judged=judged.get(id)) for id, place in draft.places.items()}
     return replace(draft, places=places)
@@ -78,7 +79,7 @@ def with_skips(
 
 async def keep_from_model(sample: Sequence[Row], settings: Settings, notify: Notify) -> None:
     """Judge a sample by itself, and give each row that is to be skipped that as its problem."""
-    async with measuring_loader(settings, notify) as loader:
+    async with MediaLoader(for_measuring(settings), notify) as loader:
         every = [(row, await measure_row(row, loader)) for row in sample]
     found = [(row, measured) for row, measured in every if not measured.problem]
     judge = Judge(settings, len(found))
@@ -111,7 +112,7 @@ def _digest(snapshot: Snapshot, edits: EditState, judged: dict[str, Judged]) -> 
     )
 
 
-class _Survey:
+class _Judging:
     """Puts every measured row before the judge, and writes each shard's verdicts."""
 
     def __init__(self, snapshot: Snapshot, edits: EditState) -> None:

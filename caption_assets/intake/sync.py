@@ -3,26 +3,25 @@
 import os
 import uuid
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from caption_assets.intake.configure import Values
 from caption_assets.intake.evidence import StoredEvidence
-from caption_assets.intake.filtering import skipped_rows
+from caption_assets.intake.filtering import with_filter_applied
+from caption_assets.intake.models import with_served_model
 from caption_assets.intake.placing import place_shards
 from caption_assets.intake.saving import save_settings
 from caption_assets.intake.sidecars import follow_sidecars
 from caption_assets.media.image import PREPARATION
 from caption_assets.settings.dataset import Settings
 from caption_assets.settings.reading import validate
-from caption_assets.sources import list_source
-from caption_assets.sources.base import Listing, Shard
+from caption_assets.sources.listing import list_source
 from caption_assets.steps.plan import plan_recipe
 from caption_assets.store.chunks import default_chunk_size
 from caption_assets.store.datasets import Dataset
-from caption_assets.store.manifest import Manifest, Place
+from caption_assets.store.history import Values
+from caption_assets.store.manifest import Manifest
 from caption_assets.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -49,7 +48,7 @@ def sync(
         evidence.checked = set()
 
     def build(latest: Manifest | None) -> Manifest:
-        manifest = _draft(dataset, values, latest, notify, evidence, settle_seconds, rescan)
+        manifest = draft(dataset, values, latest, notify, settle_seconds, rescan, evidence)
         if save:
             save_settings(dataset, manifest.settings, saved, latest)
         return manifest
@@ -66,7 +65,7 @@ def commit_listing(dataset: Dataset, notify: Callable[[str], None]) -> Manifest:
 
     def build(latest: Manifest | None) -> Manifest:
         assert latest
-        return _draft(dataset, latest.settings, latest, notify, evidence)
+        return draft(dataset, latest.settings, latest, notify, evidence=evidence)
 
     manifest = dataset.commit(build)
     evidence.save()
@@ -80,29 +79,16 @@ def draft(
     notify: Callable[[str], None],
     settle_seconds: float = 0,
     rescan: bool = False,
-    *,
-    hash_new_files: bool = False,
+    evidence: StoredEvidence | None = None,
 ) -> Manifest:
     """The manifest that would follow `latest`. Only blobs are written.
 
-    `hash_new_files` is for one that may be committed. It also has new pictures measured for `skip`.
+    For one that may be committed, give `evidence` that hashes new files. New pictures are then
+    measured for `skip` too.
     """
-    evidence = StoredEvidence(dataset, hashes_new_files=hash_new_files)
-    return _draft(dataset, values, latest, notify, evidence, settle_seconds, rescan)
-
-
-def _draft(
-    dataset: Dataset,
-    values: Values,
-    latest: Manifest | None,
-    notify: Callable[[str], None],
-    evidence: StoredEvidence,
-    settle_seconds: float = 0,
-    rescan: bool = False,
-) -> Manifest:
+    evidence = evidence or StoredEvidence(dataset, hashes_new_files=False)
     unnamed_model = latest.unnamed_model if latest else None
-    if unnamed_model and not values.get("model"):
-        values = values | {"model": unnamed_model}
+    values = with_served_model(values, unnamed_model)
     settings = validate(values, dataset.settings_path)
     recipe = plan_recipe(settings, unnamed_model)
     before = None
@@ -126,7 +112,7 @@ def _draft(
     )
     places = place_shards(listing.shards, latest)
     if settings.where:
-        places = _filtered(dataset, settings, listing, places, before)
+        places = with_filter_applied(dataset, settings, listing, places, before)
     manifest = Manifest(
         number=0,
         dataset_id=latest.dataset_id if latest else uuid.uuid4().hex,
@@ -175,26 +161,3 @@ def _reading(values: Values) -> Values:
         for k, v in source.items()
         if v not in (None, [], "") and k not in ("location", "revision")
     }
-
-
-def _filtered(
-    dataset: Dataset,
-    settings: Settings,
-    listing: Listing,
-    places: dict[str, Place],
-    before: Snapshot | None,
-) -> dict[str, Place]:
-    from caption_assets.sources.where import check_where
-
-    check_where(settings.where or "", listing.columns)
-    earlier = {}
-    if before and before.manifest.settings.get("where") == settings.where:
-        earlier = {s.id: (s.rows or 0, before.place(s).skipped) for s in before.shards}
-
-    def filtered(shard: Shard) -> Place:
-        judged = earlier.get(shard.id, (0, None))
-        blob = skipped_rows(settings, listing, shard, dataset, judged)
-        return replace(places[shard.id], skipped=blob)
-
-    with ThreadPoolExecutor(4) as pool:
-        return dict(zip(places, pool.map(filtered, listing.shards), strict=True))

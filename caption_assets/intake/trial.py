@@ -9,7 +9,9 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from caption_assets.intake.saving import Values, save_settings
+from caption_assets.intake.evidence import StoredEvidence
+from caption_assets.intake.models import with_served_model
+from caption_assets.intake.saving import save_settings
 from caption_assets.intake.sidecars import follow_sidecars
 from caption_assets.intake.sync import commit_listing, draft, sync
 from caption_assets.settings.reading import validate
@@ -17,7 +19,7 @@ from caption_assets.steps.plan import plan_recipe
 from caption_assets.store.accounting import account
 from caption_assets.store.datasets import Dataset
 from caption_assets.store.edits import BY_HAND
-from caption_assets.store.history import SavedRecipe, endpoints_in, save_recipe
+from caption_assets.store.history import SavedRecipe, Values, endpoints_in, save_recipe
 from caption_assets.store.manifest import Manifest
 from caption_assets.store.snapshot import Snapshot
 
@@ -93,7 +95,8 @@ def sync_or_try(dataset: Dataset, values: Values, notify: Callable[[str], None])
     if values["source"] == latest.settings["source"]:
         # New rows are numbered in the store, so that workers with the same flags agree on them.
         latest = commit_listing(dataset, once)
-    manifest = draft(dataset, values, latest, once, hash_new_files=True)
+    evidence = StoredEvidence(dataset, hashes_new_files=True)
+    manifest = draft(dataset, values, latest, once, evidence=evidence)
     manifest = replace(manifest, number=latest.number + 1)
     snapshot = Snapshot(Trial(dataset, saved, latest, manifest), manifest)
     follow_sidecars(snapshot, notify)
@@ -106,8 +109,8 @@ def has_captions(snapshot: Snapshot) -> bool:
 
 
 def _displaces(dataset: Dataset, latest: Manifest, saved: Values | None, values: Values) -> bool:
-    named = {"model": latest.unnamed_model} if latest.unnamed_model else {}
-    recipe = plan_recipe(validate(named | values, dataset.settings_path), latest.unnamed_model)
+    named = with_served_model(values, latest.unnamed_model)
+    recipe = plan_recipe(validate(named, dataset.settings_path), latest.unnamed_model)
     same = recipe.id == latest.recipe_id and _engine(values) == _engine(saved or latest.settings)
     same = same and values.get("where") in (None, "", latest.settings.get("where"))
     return not same and has_captions(Snapshot(dataset, latest))

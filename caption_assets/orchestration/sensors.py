@@ -97,7 +97,7 @@ def follow_tick(
 
 def _version_in_time(binding: Binding) -> str | None:
     from caption_assets.intake.sync import own_folders
-    from caption_assets.sources import source_version
+    from caption_assets.sources.discovery import source_version
 
     dataset, declared = binding.dataset, binding.declaration
     settings = binding.settings()

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from caption_assets.engines import served_model
 from caption_assets.host import cache_folder
-from caption_assets.intake.configure import Values
 from caption_assets.intake.sync import draft
 from caption_assets.store.datasets import Dataset
+from caption_assets.store.history import Values
 from caption_assets.store.local_storage import LocalStorage
 from caption_assets.store.snapshot import Snapshot
 

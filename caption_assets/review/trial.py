@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from caption_assets.engines import engine_identity
 from caption_assets.engines.base import Notify
 from caption_assets.errors import RowError, StoreError
-from caption_assets.intake.configure import Values
 from caption_assets.media.loader import MediaLoader, RowMedia
 from caption_assets.pipeline.money.allowance import Limits
 from caption_assets.pipeline.money.meter import Meter
@@ -25,6 +24,7 @@ from caption_assets.sources.base import Row
 from caption_assets.steps.base import Stage
 from caption_assets.store import tries
 from caption_assets.store.datasets import Dataset
+from caption_assets.store.history import Values
 from caption_assets.store.records import Output, Record
 from caption_assets.store.reuse import ReuseIndex
 from caption_assets.store.snapshot import Snapshot

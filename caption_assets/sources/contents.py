@@ -60,6 +60,7 @@ class Evidence(Protocol):
 
     def has_results(self, shard: Shard) -> bool: ...
 
+    @property
     def is_being_captioned(self) -> bool: ...
 
 
@@ -209,7 +210,7 @@ class ContentCheck:
         if not doubted:
             return shard
         # A live run may be about to store a result for what a file held a moment ago.
-        busy = self._evidence.is_being_captioned()
+        busy = self._evidence.is_being_captioned
         recorded = self._evidence.picture_hashes(shard)
         rows = [row for row in doubted if any(recorded.get(row, ()))]
         if len(rows) >= 1000:

@@ -75,7 +75,8 @@ def discover(settings: SourceSettings, ignore: Sequence[str], enters_bins: bool 
     return replace(found, revision=revision, broken_links=walk.broken_links, bins=walk.bins)
 
 
-def source_version(settings: SourceSettings, ignore: Sequence[str]) -> str:
+def source_version(settings: SourceSettings, ignore: Sequence[str] = ()) -> str:
+    """A token that changes when the source does. It opens no file."""
     if settings.location.startswith(HUB):
         return str(_pin(settings).revision)
     found = discover(settings, ignore)

@@ -35,14 +35,22 @@ _READ_UNDER_RULES_0 = (
 def list_source(
     settings: SourceSettings,
     blobs: Blobs,
-    previous: Listing | None,
+    previous: Listing | None = None,
+    *,
     notify: Callable[[str], None],
-    ignore: Sequence[str],
-    settle_seconds: float,
-    evidence: Evidence | None,
-    rescan_command: str,
-    find_scenes: scenes.FindScenes | None,
+    ignore: Sequence[str] = (),
+    settle_seconds: float = 0,
+    evidence: Evidence | None = None,
+    rescan_command: str = "caption-assets add --rescan",
+    find_scenes: scenes.FindScenes | None = None,
 ) -> Listing:
+    """The source as it is now. Files that `previous` holds unchanged are not read again.
+
+    `ignore` names folders never to enter. With `settle_seconds`, a file that was modified more
+    recently than that, or that cannot be read, stays as `previous` had it. With `evidence`, local
+    files are compared with `previous` by content, and not only by size and time. `find_scenes`
+    is needed where the settings ask for scenes.
+    """
     previous = previous or Listing(root="", shards=(), rules=RULES)
     known = {shard.path for shard in previous.shards if shard.kind != folders.KIND}
     known |= folders.Batches(previous, blobs).paths()

@@ -61,6 +61,7 @@ def count_shard(
     blobs: Blobs,
     downloads: Downloads | None = None,
 ) -> Shard:
+    """The same shard with its rows counted, which reads it through. `downloads` keeps a copy."""
     if shard.rows is not None:
         return shard
     tree, settings = _tree(settings, listing, downloads), as_listed(settings, shard)

@@ -8,10 +8,12 @@ import zipfile
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from caption_assets import sources
 from caption_assets.errors import RowError
 from caption_assets.settings.source import SourceSettings
 from caption_assets.sources.base import FileRef
+from caption_assets.sources.listing import list_source
+from caption_assets.sources.locations import normalise_location
+from caption_assets.sources.shards import count_shard, open_shard
 from tests.support.pictures import number_in, painted
 
 
@@ -27,22 +29,22 @@ class MemoryBlobs(dict):
 
 class Source:
     def __init__(self, location, **settings):
-        location = sources.normalise_location(str(location))
+        location = normalise_location(str(location))
         self.settings = SourceSettings(location=location, **settings)
         self.blobs, self.listing, self.notes = MemoryBlobs(), None, []
 
     def list(self, **options):
         self.notes.clear()
-        self.listing = sources.list_source(
+        self.listing = list_source(
             self.settings, self.blobs, self.listing, notify=self.notes.append, **options
         )
         return self.listing
 
     def open(self, shard):
-        return sources.open_shard(self.settings, self.listing, shard, self.blobs)
+        return open_shard(self.settings, self.listing, shard, self.blobs)
 
     def count(self, shard):
-        return sources.count_shard(self.settings, self.listing, shard, self.blobs)
+        return count_shard(self.settings, self.listing, shard, self.blobs)
 
     def live(self, **options):
         """Each live row by (shard id, index), after listing again."""

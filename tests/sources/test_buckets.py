@@ -1,7 +1,7 @@
 import pytest
 
 from caption_assets.errors import RowError, SourceError
-from caption_assets.sources import source_version
+from caption_assets.sources.discovery import source_version
 from tests.sources.reading import Source, content, numbers_of, parquet_of, tar_of
 from tests.support.s3 import bucket as bucket
 from tests.support.s3 import s3_server as s3_server

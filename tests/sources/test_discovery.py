@@ -6,7 +6,7 @@ import time
 import pytest
 
 from caption_assets.errors import SourceError
-from caption_assets.sources import source_version
+from caption_assets.sources.discovery import source_version
 from tests.sources.reading import Source, parquet_of, table_bytes, tar_of, write
 from tests.support.pictures import painted
 

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from caption_assets.errors import SourceError
-from caption_assets.sources import source_version
+from caption_assets.sources.discovery import source_version
 from caption_assets.sources.trees import http, open_tree
 from tests.sources.reading import (
     Source,

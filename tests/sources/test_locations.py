@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from caption_assets.errors import SourceError
-from caption_assets.sources import default_name, normalise_location
+from caption_assets.sources.locations import default_name, normalise_location
 
 
 @pytest.mark.parametrize(
@@ -71,8 +71,11 @@ def test_default_name(location, name):
     assert default_name(location) == name
 
 
-def test_importing_sources_loads_no_heavy_library():
-    code = "import sys, caption_assets.sources; print(*sys.modules)"
+def test_what_the_store_imports_loads_no_heavy_library():
+    code = (
+        "import sys, caption_assets.sources.base, caption_assets.sources.locations;"
+        " print(*sys.modules)"
+    )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "caption_assets.sources.base" in loaded
     assert not {"pyarrow", "PIL", "fsspec", "huggingface_hub", "httpx2"} & set(loaded)

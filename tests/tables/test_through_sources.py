@@ -6,7 +6,8 @@ import pytest
 
 from caption_assets.errors import RowError
 from caption_assets.settings.source import SourceSettings
-from caption_assets.sources import list_source, open_shard
+from caption_assets.sources.listing import list_source
+from caption_assets.sources.shards import open_shard
 from tests.support.pictures import number_in, write_folder, write_parquet
 
 

@@ -6,9 +6,9 @@ from contextlib import closing
 
 from caption_assets.errors import RowError
 from caption_assets.settings.source import SourceSettings
-from caption_assets.sources import open_shard
 from caption_assets.sources.base import Blobs, FileRef, Listing, Picture, Row
 from caption_assets.sources.clips.gifs import is_animated_gif
+from caption_assets.sources.shards import open_shard
 
 
 def has_only_animations(listing: Listing, settings: SourceSettings, blobs: Blobs) -> bool:
