@@ -85,6 +85,8 @@ class FileRef:
     load: Callable[[], bytes]
     size: int
     """In bytes, or an estimate."""
+    reference: str = ""
+    """The path as it is written in a table's cell, for a file that a table names."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +109,8 @@ class ClipFile:
     """Gives a seekable file. None unless it lies on this machine, and is not compressed."""
     name: Hashable = None
     """Equal for all the rows that are spans of it, so that it is fetched once."""
+    reference: str = ""
+    """As in `FileRef`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,6 @@ has a new time. A file's stamp (its inode and ctime) changes with either, and wi
 a file is looked into whenever its stamp is new, and only then.
 """
 
-import hashlib
 import os
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,12 +15,12 @@ import xxhash
 from msgspec.structs import replace
 
 from caption_assets.digests import digest
-from caption_assets.errors import SourceError
+from caption_assets.errors import RowError, SourceError
 from caption_assets.media.video import clip_hash
 from caption_assets.settings.source import SourceSettings
 from caption_assets.sources import named_files
 from caption_assets.sources.base import Blobs, Listing, Shard
-from caption_assets.sources.clips.files import pieces_of
+from caption_assets.sources.clips.files import in_tree, sha256_of
 from caption_assets.sources.discovery import Found
 from caption_assets.sources.folders import batches
 from caption_assets.sources.formats import Context, SourceFile
@@ -251,15 +250,9 @@ class ContentCheck:
     def _sha256s(self, files: tuple[SourceFile, ...]) -> tuple[str, ...]:
         """Empty if one of them cannot be read."""
         try:
-            return tuple(map(self._sha256, files))
-        except SourceError:
+            return tuple(sha256_of(in_tree(self._tree, file)) for file in files)
+        except (RowError, SourceError):
             return ()
-
-    def _sha256(self, file: SourceFile) -> str:
-        content = hashlib.sha256()
-        for piece in pieces_of(self._tree.open(file)):
-            content.update(piece)
-        return content.hexdigest()
 
     def _hash(self, file: SourceFile, whole: bool) -> str:
         whole = whole or file.size <= _SAMPLE_BLOCKS * _SAMPLE_BLOCK_BYTES

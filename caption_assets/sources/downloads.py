@@ -1,17 +1,17 @@
 """What one run's reads of a remote source share: a way to cancel them, and what they fetched."""
 
 import shutil
-import tempfile
 import threading
 from concurrent.futures import Future
-from contextlib import ExitStack, suppress
-from typing import IO, BinaryIO
+from typing import BinaryIO
 
+from caption_assets.errors import RowError
 from caption_assets.host import cache_folder
 from caption_assets.sources import names
 from caption_assets.sources.base import ClipFile, FileRef
+from caption_assets.sources.clips.files import Spool, in_tree
 from caption_assets.sources.formats import SourceFile, Tree
-from caption_assets.sources.trees.base import FileTree, Walk, expect, range_file
+from caption_assets.sources.trees.base import FileTree, Walk
 
 MOST_COPIED_BYTES = 2 << 30
 """A larger archive is fetched to be counted, and again for its rows."""
@@ -33,8 +33,10 @@ class Downloads:
     def copy(self, tree: FileTree, file: SourceFile) -> Tree:
         """Fetch the file, and return a tree that reads the copy. With no room, return `tree`."""
         try:
-            copy = _Copy(tree, file)
-        except OSError:
+            if file.size > min(MOST_COPIED_BYTES, shutil.disk_usage(cache_folder()).free // 8):
+                return tree
+            copy = _Copy(tree, Spool(in_tree(tree, file).pieces()))
+        except (OSError, RowError):
             return tree
         with self._copies_lock:
             self._copies[file] = copy
@@ -66,32 +68,14 @@ class _Copy:
 
     local = True
 
-    def __init__(self, tree: FileTree, file: SourceFile) -> None:
-        self._tree, self._open = tree, ExitStack()
-        self._reading = threading.Lock()
-        folder = cache_folder()
-        if file.size > min(MOST_COPIED_BYTES, shutil.disk_usage(folder).free // 8):
-            raise OSError(f"There is no room for a copy of {file.path}.")
-        self._data: IO[bytes] = self._open.enter_context(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
-        with tree.open(file) as stream:
-            expect(stream, [(0, file.size)])
-            shutil.copyfileobj(stream, self._data, 1 << 20)
-        self._data.flush()
+    def __init__(self, tree: FileTree, data: Spool) -> None:
+        self._tree, self._data = tree, data
 
     def open(self, file: SourceFile) -> BinaryIO:
-        return range_file(file, self._read, lambda: None)
+        return self._data.open()
 
     def picture(self, table: SourceFile, reference: str) -> FileRef:
         return self._tree.picture(table, reference)
 
     def clip(self, table: SourceFile, reference: str) -> ClipFile:
         return self._tree.clip(table, reference)
-
-    def _read(self, start: int, size: int) -> bytes:
-        with self._reading:
-            self._data.seek(start)
-            return self._data.read(size)
-
-    def __del__(self) -> None:
-        with suppress(OSError):
-            self._open.close()

@@ -7,13 +7,12 @@ import posixpath
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from typing import BinaryIO
 
 from caption_assets.errors import RowError
 from caption_assets.media.video import clip_hash
 from caption_assets.sources.base import Clip, ClipFile, FileRef, Picture, Row, Shard
 from caption_assets.sources.clips.files import sha256_of
-from caption_assets.sources.formats import Context, SourceFile, Tree
+from caption_assets.sources.formats import Context, SourceFile
 from caption_assets.sources.shards import open_file_shard
 from caption_assets.sources.trees.base import system_path
 from caption_assets.sources.trees.local import stamp_of
@@ -26,10 +25,9 @@ def names_files(shard: Shard) -> bool:
 
 def read_references(context: Context, shard: Shard) -> bytes:
     """The files that each row names, packed for `stamps_by_row`. It opens only the table."""
-    naming = Context(_ReferenceTree(context.tree), context.settings, context.blobs)
     rows = {
-        row.index: [_reference(file) for file in map(_named_file, row.pictures) if file]
-        for row in _rows(naming, shard, range(shard.rows or 0))
+        row.index: [file.reference for file in map(_named_file, row.pictures) if file]
+        for row in _rows(context, shard, range(shard.rows or 0))
     }
     return zlib.compress(json.dumps([row for row in rows.items() if row[1]]).encode(), 1)
 
@@ -72,36 +70,13 @@ def hashes_by_row(
 def _named_file(picture: Picture) -> FileRef | ClipFile | None:
     """None for a URL, or for bytes that the table holds itself."""
     file = picture.file if isinstance(picture, Clip) else picture
-    is_named = isinstance(file, ClipFile) and file.name is not None
-    return file if isinstance(file, FileRef | ClipFile) and (is_named or file is picture) else None
-
-
-def _reference(file: FileRef | ClipFile) -> str:
-    return file.load().decode() if isinstance(file, FileRef) else str(file.name)
+    return file if isinstance(file, FileRef | ClipFile) and file.reference else None
 
 
 def _rows(context: Context, shard: Shard, rows: Sequence[int]) -> Iterator[Row]:
     if rows:
         with closing(open_file_shard(context, shard)) as reader:
             yield from reader.read(rows)
-
-
-class _ReferenceTree:
-    """A tree whose pictures load as the text that names them, and not as their bytes."""
-
-    local = True
-
-    def __init__(self, real: Tree) -> None:
-        self._real = real
-
-    def open(self, file: SourceFile) -> BinaryIO:
-        return self._real.open(file)
-
-    def picture(self, table: SourceFile, reference: str) -> FileRef:
-        return FileRef(reference.encode, 0)
-
-    def clip(self, table: SourceFile, reference: str) -> ClipFile:
-        return ClipFile(lambda: iter(()), name=reference)
 
 
 def _stamp(folder: str, reference: str) -> str:

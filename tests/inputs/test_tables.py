@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from caption_assets.sources.tables import lines, lists, parquet
+from caption_assets.sources.tables import columnar, lines, lists
 from tests.support.cli import cli, exported, status
 from tests.support.needs import SHARED, need
 from tests.support.pictures import painted, write_folder, write_parquet
@@ -336,7 +336,7 @@ def test_a_class_label_is_a_name_in_a_prompt_and_a_number_elsewhere(run):
 def test_a_shard_that_was_listed_with_numbers_keeps_them(run, monkeypatch):
     write_classes([0, 1])
     with monkeypatch.context() as release:
-        release.setattr(parquet, "label_details", lambda *_: {})
+        release.setattr(columnar, "class_names", lambda _: {})
         assert run("t.parquet", "--limit", 1, prompt="{column:label}") == [([0], "0")]
     assert run("t.parquet", prompt="{column:label}") == [([1], "1")]
     cli("add", "set", "--rescan")

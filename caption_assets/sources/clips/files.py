@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import BinaryIO
 
 from caption_assets.errors import RowError
@@ -75,7 +76,7 @@ def named_by_table(tree: FileTree, table: SourceFile, reference: str) -> ClipFil
         return stream
 
     is_local = tree.local and (tree.picture_root is None or tree.picture_root.local)
-    return _opened_by(open_file, is_local, (table, reference))
+    return replace(_opened_by(open_file, is_local, (table, reference)), reference=reference)
 
 
 def _opened_by(open_file: Callable[[], BinaryIO], is_local: bool, name: Hashable) -> ClipFile:
@@ -94,7 +95,7 @@ def as_row_errors() -> Iterator[None]:
 
 
 class Spool:
-    """A copy of a video on this machine's disk, for a decoder to seek in.
+    """A copy of a video or an archive on this machine's disk, for a reader to seek in.
 
     It has no name, so it goes with the last reference to it, and with a process that is killed.
     """
@@ -125,7 +126,7 @@ class Spool:
 
     def open(self) -> BinaryIO:
         """Any number of these can be read at once."""
-        return range_file(SourceFile("a copy", self._size, ""), self._read, lambda: None)
+        return range_file(SourceFile("a copy", self._size, ""), self._read)
 
     def as_file(self) -> ClipFile:
         return _opened_by(self.open, True, None)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import msgspec
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from caption_assets.digests import digest
 from caption_assets.media.video import Span
@@ -67,9 +67,7 @@ def load(shard: Shard, blobs: Blobs) -> list[ListedRow]:
 
 
 def save(entries: list[ListedRow], blobs: Blobs) -> str:
-    # Only the rows that use the fields for video have them, so no other blob changes its name.
-    rows = [row if row.span or row.scenes else astuple(row)[:4] for row in entries]
-    return blobs.put(zlib.compress(msgspec.json.encode(rows)))
+    return blobs.put(zlib.compress(msgspec.json.encode(entries)))
 
 
 def live_pictures(shard: Shard, blobs: Blobs) -> Iterator[Picture]:

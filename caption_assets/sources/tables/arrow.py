@@ -17,12 +17,11 @@ from caption_assets.sources.formats import Context, ShardFormat, SourceFile, Sur
 from caption_assets.sources.tables.columnar import (
     GroupReader,
     Wanted,
-    columns_of,
-    label_details,
     reporting_damage,
+    survey_table,
     values_of,
 )
-from caption_assets.sources.tables.columns import SAMPLE_VALUES, Choice, choose, filled
+from caption_assets.sources.tables.columns import SAMPLE_VALUES, Choice, filled
 from caption_assets.sources.tables.rows import RowMaker
 
 _FILE_MAGIC = b"ARROW1"
@@ -42,11 +41,8 @@ class _StreamMessage(NamedTuple):
 def _survey(context: Context, file: SourceFile, _count: bool) -> Survey:
     with context.tree.open(file) as stream, reporting_damage(file.path):
         messages = list(_messages(stream, file.size))
-        batches = _RecordBatches(stream, messages)
-        rows = batches.starts[-1]
-        choice = choose(context, file, columns_of(batches.schema(), batches.sample), empty=not rows)
-        details = label_details(context, batches.schema())
-    return choice.survey(rows, context.blobs.put(msgspec.msgpack.encode(messages)), **details)
+        index = context.blobs.put(msgspec.msgpack.encode(messages))
+        return survey_table(context, file, _RecordBatches(stream, messages), index)
 
 
 def _reader(context: Context, file: SourceFile, shard: Shard) -> ShardReader:

@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from caption_assets.errors import SourceError
 from caption_assets.sources.base import Row, Shard
-from caption_assets.sources.formats import Context
-from caption_assets.sources.tables.columns import Column
+from caption_assets.sources.formats import Context, SourceFile, Survey
+from caption_assets.sources.tables.columns import Column, choose
 from caption_assets.sources.tables.labels import Classes, class_names, classes_of, labelled
 from caption_assets.sources.tables.rows import RowMaker
 from caption_assets.sources.trees.base import expect, skip_to
@@ -32,6 +32,9 @@ class Groups(Protocol):
     """Each group's first row, and then the number of rows."""
 
     def schema(self) -> pa.Schema: ...
+
+    def sample(self, name: str) -> list[Any]:
+        """Some of a column's first values that are not empty."""
 
     def batches(self, group: int, wanted: Wanted) -> Iterator[pa.RecordBatch]:
         """One group's rows, with at least the columns that are wanted."""
@@ -201,10 +204,15 @@ def columns_of(schema: pa.Schema, sample: Callable[[str], list[Any]]) -> list[Co
     ]
 
 
-def label_details(context: Context, schema: pa.Schema) -> dict[str, Any]:
-    """Notes whether prompts get classes' names, so that a listed shard's prompts never change."""
-    is_wanted = context.settings.class_names is not False
-    return {"class_names": True} if is_wanted and class_names(features_of(schema)) else {}
+def survey_table(
+    context: Context, file: SourceFile, groups: Groups, index: str | None = None, **details: Any
+) -> Survey:
+    schema, rows = groups.schema(), groups.starts[-1]
+    choice = choose(context, file, columns_of(schema, groups.sample), empty=not rows)
+    # Whether prompts get classes' names is stored, so that a listed shard's prompts never change.
+    if context.settings.class_names is not False and class_names(features_of(schema)):
+        details["class_names"] = True
+    return choice.survey(rows, index, **details)
 
 
 def has_binary(type: pa.DataType) -> bool:

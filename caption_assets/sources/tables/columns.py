@@ -1,9 +1,9 @@
 """Which of a table's columns hold the pictures: the user's choice, or by type, content and name."""
 
 import base64
-import binascii
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Literal
@@ -114,7 +114,7 @@ def role_of_text(text: str, *, with_videos: bool = True) -> Role | None:
         return "path"
     try:
         is_picture = len(text) > 64 and looks_like_picture(base64.b64decode(text[:64]))
-    except (binascii.Error, ValueError):
+    except ValueError:
         return None
     return "base64" if is_picture else None
 
@@ -152,7 +152,7 @@ def _look_up(name: str, flag: str, file: SourceFile, columns: Sequence[Column]) 
     if len(matches) == 1:
         fault = f"has no pictures, URLs or file paths in column {name!r}"
     likely = _embedded(columns) or next(_text_candidates(columns), {})
-    remedy = _flags(likely, " or ") or f"one of them to {flag}"
+    remedy = _flags(likely) or f"one of them to {flag}"
     raise SourceError(f"{file.path} {fault}. Its columns: {_listed(columns)}. Pass {remedy}.")
 
 
@@ -174,7 +174,7 @@ def _found(context: Context, file: SourceFile, columns: Sequence[Column]) -> dic
     if len(best) > 1:
         raise SourceError(
             f"{file.path} has pictures in more than one column. Its columns: {_listed(columns)}. "
-            f"Pass {_flags(best, ' or ')}, or several of these to send the pictures together."
+            f"Pass {_flags(best)}, or several of these to send the pictures together."
         )
     return best
 
@@ -218,10 +218,7 @@ def _best_videos(context: Context, file: SourceFile, columns: Sequence[Column]) 
     roles = {c.name: role for c in found if (role := _text_role(c, with_videos=True))}
     urls = _only("url", roles)
     files = {name: role for name, role in roles.items() if name not in urls}
-    samples = (column.sample()[:3] for column in found if column.name in files)
-    if urls and not any(_exists(context, file, path) for some in samples for path in some):
-        return urls
-    return files
+    return urls if urls and not _files_exist(context, file, found, files) else files
 
 
 def _embedded(columns: Sequence[Column]) -> dict[str, Role]:
@@ -250,10 +247,7 @@ def _best_text(context: Context, file: SourceFile, columns: Sequence[Column]) ->
     if not paths:
         return best
     urls = _only("url", best) or next(filter(None, (_only("url", rest) for rest in ranked)), {})
-    samples = (column.sample()[:3] for column in columns if column.name in paths)
-    if urls and not any(_exists(context, file, path) for some in samples for path in some):
-        return urls
-    return paths
+    return urls if urls and not _files_exist(context, file, columns, paths) else paths
 
 
 def _text_candidates(columns: Sequence[Column]) -> Iterator[dict[str, Role]]:
@@ -285,15 +279,18 @@ def _text_role(column: Column, *, with_videos: bool = False) -> Role | None:
     return None
 
 
-def _exists(context: Context, file: SourceFile, reference: Any) -> bool:
-    try:
-        if file_names.is_video(path := str(reference).strip()):
-            next(context.tree.clip(file, path).pieces(), None)
-        else:
-            context.tree.picture(file, path).load()
-    except RowError:
-        return False
-    return True
+def _files_exist(
+    context: Context, file: SourceFile, columns: Sequence[Column], names: Container[str]
+) -> bool:
+    """Whether any of the first few paths in the columns of these names leads to a file."""
+    for cell in (cell for c in columns if c.name in names for cell in c.sample()[:3]):
+        with suppress(RowError):
+            if file_names.is_video(path := str(cell).strip()):
+                next(context.tree.clip(file, path).pieces(), None)
+            else:
+                context.tree.picture(file, path).load()
+            return True
+    return False
 
 
 def _only(role: Role, roles: dict[str, Role]) -> dict[str, Role]:
@@ -316,8 +313,8 @@ def _listed(columns: Sequence[Column]) -> str:
     )
 
 
-def _flags(roles: dict[str, Role], separator: str) -> str:
-    return separator.join(
+def _flags(roles: dict[str, Role]) -> str:
+    return " or ".join(
         f"--{'url' if role == 'url' else 'image'}-column {_typed(name)}"
         for name, role in roles.items()
     )

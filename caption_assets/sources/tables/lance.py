@@ -15,12 +15,11 @@ from caption_assets.sources.formats import Context, ShardFormat, SourceFile, Sur
 from caption_assets.sources.tables.columnar import (
     GroupReader,
     Wanted,
-    columns_of,
-    label_details,
     reporting_damage,
+    survey_table,
     values_of,
 )
-from caption_assets.sources.tables.columns import SAMPLE_VALUES, Choice, choose, filled
+from caption_assets.sources.tables.columns import SAMPLE_VALUES, Choice, filled
 from caption_assets.sources.tables.rows import RowMaker
 
 _GROUP_ROWS = 1024
@@ -53,10 +52,7 @@ def _as_one(path: str, files: list[SourceFile]) -> SourceFile:
 def _survey(context: Context, file: SourceFile, _count: bool) -> Survey:
     with reporting_damage(f"The Lance table {file.path}"):
         table = _Table(context, file)
-        rows = table.starts[-1]
-        choice = choose(context, file, columns_of(table.schema(), table.sample), empty=not rows)
-        details = label_details(context, table.schema())
-        return choice.survey(rows, version=table.version, data=table.data_files(), **details)
+        return survey_table(context, file, table, version=table.version, data=table.data_files())
 
 
 def _reader(context: Context, file: SourceFile, shard: Shard) -> ShardReader:

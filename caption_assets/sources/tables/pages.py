@@ -15,7 +15,9 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from caption_assets.media.image import MAX_PICTURE_BYTES
+from caption_assets.sources.formats import SourceFile
 from caption_assets.sources.tables.unpacking import CODECS, exactly, unpacked
+from caption_assets.sources.trees.base import range_file
 
 LARGE_PAGE_BYTES = 16 << 20
 """Up to this size, pyarrow's peak memory is close to ours: 176 MB against 168 MB. It is 238 MB at
@@ -50,11 +52,11 @@ def is_needed(
         for seen in itertools.count():
             if left <= LARGE_PAGE_BYTES or at >= end:
                 break
-            page = io.BufferedReader(_StreamRange(stream, at, end - at))
+            page = _part(stream, at, end - at, io.DEFAULT_BUFFER_SIZE)
             header = _struct(page)
             if header[2] > LARGE_PAGE_BYTES or (seen == _REMOTE_HEADERS and not local):
                 return True
-            at, left = page.tell() + max(header[3], 0), left - header[2]
+            at, left = at + page.tell() + max(header[3], 0), left - header[2]
     return False
 
 
@@ -85,9 +87,7 @@ def values_by_row(
 def _values(
     stream: BinaryIO, facts: pq.ColumnChunkMetaData, column: pq.ColumnSchema
 ) -> Iterator[tuple[int, bytes | None]]:
-    pages = io.BufferedReader(
-        _StreamRange(stream, start_of(facts), facts.total_compressed_size), 1 << 20
-    )
+    pages = _part(stream, start_of(facts), facts.total_compressed_size, 1 << 20)
     dictionary = _Dictionary(io.BytesIO(), 0)
     left = facts.num_values
     with ExitStack() as kept:
@@ -105,25 +105,15 @@ def _values(
                 yield from _page_values(page, header, column, dictionary)
 
 
-class _StreamRange(io.RawIOBase):
+def _part(stream: BinaryIO, start: int, size: int, buffer_size: int) -> IO[bytes]:
     """A range of a stream that others read too."""
 
-    def __init__(self, stream: BinaryIO, start: int, size: int) -> None:
-        self._stream = stream
-        self._at, self._end = start, start + size
+    def fetch(at: int, count: int) -> bytes:
+        stream.seek(start + at)
+        return exactly(stream, count)
 
-    def readable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._at
-
-    def readinto(self, buffer: Any) -> int:
-        self._stream.seek(self._at)
-        data = self._stream.read(min(len(buffer), self._end - self._at))
-        buffer[: len(data)] = data
-        self._at += len(data)
-        return len(data)
+    raw: Any = range_file(SourceFile("a column", size, ""), fetch)
+    return io.BufferedReader(raw, buffer_size)
 
 
 def _body(pages: IO[bytes], header: _Fields, codec: str) -> IO[bytes]:

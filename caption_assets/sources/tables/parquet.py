@@ -3,7 +3,6 @@
 import io
 from collections.abc import Container, Iterator
 from contextlib import closing
-from functools import partial
 from itertools import accumulate, chain, islice
 from typing import Any, BinaryIO
 
@@ -16,12 +15,11 @@ from caption_assets.sources.tables import pages
 from caption_assets.sources.tables.columnar import (
     GroupReader,
     Wanted,
-    columns_of,
-    label_details,
     reporting_damage,
+    survey_table,
     values_of,
 )
-from caption_assets.sources.tables.columns import SAMPLE_VALUES, URL, Choice, choose, filled
+from caption_assets.sources.tables.columns import SAMPLE_VALUES, URL, Choice, filled
 from caption_assets.sources.tables.rows import RowMaker
 
 _BATCH_BYTES = 8 << 20
@@ -44,26 +42,7 @@ def open_parquet(stream: BinaryIO, footer: pq.FileMetaData | None = None) -> pq.
 
 def _survey(context: Context, file: SourceFile, _count: bool) -> Survey:
     with context.tree.open(file) as stream, reporting_damage(file.path):
-        parquet = open_parquet(stream)
-        rows = _starts(parquet)[-1]
-        columns = columns_of(parquet.schema_arrow, partial(_sample, stream, parquet))
-        details = label_details(context, parquet.schema_arrow)
-        return choose(context, file, columns, empty=not rows).survey(rows, **details)
-
-
-def _sample(stream: BinaryIO, parquet: pq.ParquetFile, name: str) -> list[Any]:
-    leaves = [n for n, path in enumerate(parquet.reader.column_paths) if path[0] == name]
-    if urls := _urls_in_footer(parquet, leaves[0]):
-        return urls
-    values: list[Any] = []
-    groups = (_read(stream, parquet, 8, group, leaves) for group in range(parquet.num_row_groups))
-    for number, batch in enumerate(chain.from_iterable(groups)):
-        values += filled(values_of(batch.column(0)))
-        # Pictures are large, and one batch of them tells as much as many.
-        enough = len(values) >= SAMPLE_VALUES or (values and not isinstance(values[0], str))
-        if enough or number * 8 >= _SAMPLE_ROWS:
-            break
-    return values
+        return survey_table(context, file, _RowGroups(stream, open_parquet(stream)))
 
 
 def _urls_in_footer(parquet: pq.ParquetFile, leaf: int) -> list[str]:
@@ -82,7 +61,8 @@ def _reader(context: Context, file: SourceFile, shard: Shard) -> ShardReader:
     stream = context.tree.open(file)
     try:
         with reporting_damage(file.path):
-            groups = _RowGroups(stream, _footer(stream, file.size), choice, context.tree.local)
+            parquet = open_parquet(stream, _footer(stream, file.size))
+            groups = _RowGroups(stream, parquet, choice, context.tree.local)
     except BaseException:
         stream.close()
         raise
@@ -104,29 +84,41 @@ class _RowGroups:
     """The row groups of one file, each read in batches of a few megabytes."""
 
     def __init__(
-        self, stream: BinaryIO, footer: pq.FileMetaData, choice: Choice, local: bool
+        self,
+        stream: BinaryIO,
+        parquet: pq.ParquetFile,
+        choice: Choice | None = None,
+        local: bool = False,
     ) -> None:
-        self._local = local
-        self._stream = stream
-        self._parquet = parquet = open_parquet(stream, footer)
-        self.starts = _starts(parquet)
+        self._stream, self._parquet, self._local = stream, parquet, local
+        sizes = (parquet.metadata.row_group(n).num_rows for n in range(parquet.num_row_groups))
+        self.starts = list(accumulate(sizes, initial=0))
+        self._paths: list[list[str]] = parquet.reader.column_paths
         self._metadata_leaves: list[int] = []
         self._all_leaves: list[int] = []
-        for leaf, path in enumerate(parquet.reader.column_paths):
-            is_picture = path[0] in choice.pictures
-            if path[0] in choice.metadata or (is_picture and path[1:][-1:] == ["path"]):
+        pictures, metadata = (choice.pictures, choice.metadata) if choice else ({}, [])
+        for leaf, path in enumerate(self._paths):
+            if path[0] in metadata or (path[0] in pictures and path[1:][-1:] == ["path"]):
                 self._metadata_leaves.append(leaf)
-            if path[0] in choice.metadata or is_picture:
+            if path[0] in metadata or path[0] in pictures:
                 self._all_leaves.append(leaf)
 
     def schema(self) -> pa.Schema:
         return self._parquet.schema_arrow
 
-    def _leaves(self, wanted: Wanted) -> list[int]:
-        if isinstance(wanted, tuple):
-            paths = self._parquet.reader.column_paths
-            return [leaf for leaf, path in enumerate(paths) if path[0] in wanted]
-        return self._all_leaves if wanted == "pictures" else self._metadata_leaves
+    def sample(self, name: str) -> list[Any]:
+        leaves = self._leaves((name,))
+        if urls := _urls_in_footer(self._parquet, leaves[0]):
+            return urls
+        values: list[Any] = []
+        groups = (self._read(8, group, leaves) for group in range(self._parquet.num_row_groups))
+        for number, batch in enumerate(chain.from_iterable(groups)):
+            values += filled(values_of(batch.column(0)))
+            # Pictures are large, and one batch of them tells as much as many.
+            enough = len(values) >= SAMPLE_VALUES or (values and not isinstance(values[0], str))
+            if enough or number * 8 >= _SAMPLE_ROWS:
+                break
+        return values
 
     def spans(self, group: int, wanted: Wanted) -> list[tuple[int, int]]:
         columns = map(self._parquet.metadata.row_group(group).column, self._leaves(wanted))
@@ -140,63 +132,52 @@ class _RowGroups:
         # A repeated picture is stored once, so the stated size can be far too low.
         most = 1024 if leaves == as_stored else 32
         rows = min(most, max(1, _BATCH_BYTES * facts.num_rows // max(size, 1)))
-        return _read(self._stream, self._parquet, rows, group, leaves, as_stored, self._local)
+        return self._read(rows, group, leaves, as_stored)
 
+    def _leaves(self, wanted: Wanted) -> list[int]:
+        if isinstance(wanted, tuple):
+            return [leaf for leaf, path in enumerate(self._paths) if path[0] in wanted]
+        return self._all_leaves if wanted == "pictures" else self._metadata_leaves
 
-def _read(
-    stream: BinaryIO,
-    parquet: pq.ParquetFile,
-    rows: int,
-    group: int,
-    leaves: list[int],
-    as_stored: Container[int] = (),
-    local: bool = False,
-) -> Iterator[pa.RecordBatch]:
-    """The leaves in `as_stored` keep their types, so they never go through our page reader."""
-    large = [
-        n for n in leaves if n not in as_stored and _is_large(stream, parquet, group, n, local)
-    ]
-    others = [leaf for leaf in leaves if leaf not in large]
-    # By number: ParquetFile's own method takes a dot in a column's name for nesting.
-    batches = parquet.reader.iter_batches(rows, [group], column_indices=others, use_threads=False)
-    for leaf in large:
-        batches = _with_leaf(batches, stream, parquet, group, leaf)
-    yield from batches
+    def _read(
+        self, rows: int, group: int, leaves: list[int], as_stored: Container[int] = ()
+    ) -> Iterator[pa.RecordBatch]:
+        """The leaves in `as_stored` keep their types, so they never go through our page reader."""
+        large = [leaf for leaf in leaves if leaf not in as_stored and self._is_large(group, leaf)]
+        others = [leaf for leaf in leaves if leaf not in large]
+        # By number: ParquetFile's own method takes a dot in a column's name for nesting.
+        reader = self._parquet.reader
+        batches = reader.iter_batches(rows, [group], column_indices=others, use_threads=False)
+        for leaf in large:
+            batches = self._with_leaf(batches, group, leaf)
+        yield from batches
 
+    def _is_large(self, group: int, leaf: int) -> bool:
+        """Whether it can hold pictures, in a page too large to leave to pyarrow."""
+        facts = self._parquet.metadata.row_group(group).column(leaf)
+        if facts.total_uncompressed_size <= pages.LARGE_PAGE_BYTES:
+            return False
+        path, column = self._paths[leaf], self._parquet.schema.column(leaf)
+        is_picture = path[-1] == "bytes" or self._leaves((path[0],)) == [leaf]
+        return is_picture and pages.is_needed(self._stream, facts, column, self._local)
 
-def _is_large(
-    stream: BinaryIO, parquet: pq.ParquetFile, group: int, leaf: int, local: bool
-) -> bool:
-    """Whether it can hold pictures, in a page too large to leave to pyarrow."""
-    facts = parquet.metadata.row_group(group).column(leaf)
-    if facts.total_uncompressed_size <= pages.LARGE_PAGE_BYTES:
-        return False
-    path, names = parquet.reader.column_paths[leaf], [p[0] for p in parquet.reader.column_paths]
-    is_picture = path[-1] == "bytes" or names.count(path[0]) == 1
-    return is_picture and pages.is_needed(stream, facts, parquet.schema.column(leaf), local)
-
-
-def _with_leaf(
-    batches: Iterator[pa.RecordBatch],
-    stream: BinaryIO,
-    parquet: pq.ParquetFile,
-    group: int,
-    leaf: int,
-) -> Iterator[pa.RecordBatch]:
-    """Add the pictures that pyarrow was not asked for. Each cell becomes a list of them."""
-    name, column = parquet.reader.column_paths[leaf][0], parquet.schema.column(leaf)
-    facts = parquet.metadata.row_group(group).column(leaf)
-    with closing(pages.values_by_row(stream, facts, column)) as rows:
-        for batch in batches:
-            cells: list[Any] = list(islice(rows, batch.num_rows))
-            if len(cells) < batch.num_rows:
-                raise pa.ArrowInvalid("a column has fewer rows than its group")
-            if column.logical_type.type == "STRING":
-                cells = [[v.decode(errors="replace") if v else None for v in c] for c in cells]
-            if name in batch.schema.names:
-                cells = list(map(_beside_paths, cells, values_of(batch[name])))
-                batch = batch.drop_columns(name)
-            yield batch.append_column(name, pa.array(cells))
+    def _with_leaf(
+        self, batches: Iterator[pa.RecordBatch], group: int, leaf: int
+    ) -> Iterator[pa.RecordBatch]:
+        """Add the pictures that pyarrow was not asked for. Each cell becomes a list of them."""
+        name, column = self._paths[leaf][0], self._parquet.schema.column(leaf)
+        facts = self._parquet.metadata.row_group(group).column(leaf)
+        with closing(pages.values_by_row(self._stream, facts, column)) as rows:
+            for batch in batches:
+                cells: list[Any] = list(islice(rows, batch.num_rows))
+                if len(cells) < batch.num_rows:
+                    raise pa.ArrowInvalid("a column has fewer rows than its group")
+                if column.logical_type.type == "STRING":
+                    cells = [[v.decode(errors="replace") if v else None for v in c] for c in cells]
+                if name in batch.schema.names:
+                    cells = list(map(_beside_paths, cells, values_of(batch[name])))
+                    batch = batch.drop_columns(name)
+                yield batch.append_column(name, pa.array(cells))
 
 
 def _beside_paths(pictures: list[bytes | None], cell: Any) -> list[dict[str, Any]]:
@@ -206,11 +187,6 @@ def _beside_paths(pictures: list[bytes | None], cell: Any) -> list[dict[str, Any
         {"path": (struct or {}).get("path"), "bytes": picture}
         for struct, picture in zip(structs, pictures, strict=True)
     ]
-
-
-def _starts(parquet: pq.ParquetFile) -> list[int]:
-    sizes = (parquet.metadata.row_group(n).num_rows for n in range(parquet.num_row_groups))
-    return list(accumulate(sizes, initial=0))
 
 
 PARQUET = ShardFormat("parquet", (".parquet", ".pq"), _survey, _reader)

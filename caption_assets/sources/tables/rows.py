@@ -1,6 +1,5 @@
 """A table's cells as a Row, whatever format they came from."""
 
-import binascii
 import datetime
 import math
 import posixpath
@@ -116,7 +115,7 @@ class RowMaker:
         if isinstance(value, bytes) and value:
             return value
         if not isinstance(value, str) or not (text := value.strip()):
-            raise _no_picture(name)
+            raise RowError("no_picture", f"column {name!r} is empty")
         if URL.match(text):
             return Link(text)
         if role == "base64" or text[:5].lower() == "data:":
@@ -157,10 +156,6 @@ def _has_picture(cell: Any) -> bool:
     return any(v.get("bytes") or v.get("path") if isinstance(v, dict) else v for v in values)
 
 
-def _no_picture(name: str) -> RowError:
-    return RowError("no_picture", f"column {name!r} is empty")
-
-
 def _inline(name: str, text: str) -> bytes:
     header, _, payload = (
         text.partition(",") if text[:5].lower() == "data:" else (";base64", "", text)
@@ -169,7 +164,7 @@ def _inline(name: str, text: str) -> bytes:
         return unquote_to_bytes(payload)
     try:
         return pybase64.b64decode(payload)
-    except (binascii.Error, ValueError):
+    except ValueError:
         raise RowError("malformed_row", f"column {name!r} is not valid base64") from None
 
 

@@ -101,7 +101,7 @@ class FileTree(ABC):
         return look(path)
 
     def picture(self, table: SourceFile, reference: str) -> FileRef:
-        return FileRef(lambda: self._load(table, reference), _TYPICAL_PICTURE_BYTES)
+        return FileRef(lambda: self._load(table, reference), _TYPICAL_PICTURE_BYTES, reference)
 
     def clip(self, table: SourceFile, reference: str) -> ClipFile:
         from caption_assets.sources.clips.files import named_by_table
@@ -239,7 +239,7 @@ def skip_to(stream: object, offset: int) -> None:
 
 
 def range_file(
-    file: SourceFile, fetch: Callable[[int, int], bytes], close: Callable[[], None]
+    file: SourceFile, fetch: Callable[[int, int], bytes], close: Callable[[], None] = lambda: None
 ) -> BinaryIO:
     """A file with no buffer, on which each read is one call of `fetch(start, size)`."""
     return cast(BinaryIO, _RangeFile(file, fetch, close))

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, suppress
 from typing import IO, BinaryIO, TypeVar
 
 import httpx2
@@ -61,14 +61,21 @@ def describe(error: Exception) -> str:
     return str(error) or type(error).__name__
 
 
-def first_bytes(get: Get, limit: int) -> bytes:
-    data = bytearray()
-    with get({}) as response:
-        for piece in response.iter_bytes():
-            data += piece
-            if len(data) >= limit:
-                break
-    return bytes(data[:limit])
+def first_bytes(get: Get, reaching: AbstractContextManager[None], limit: int) -> bytes | None:
+    """Up to `limit` bytes of a file, or None if there is no such file."""
+
+    def read() -> bytes:
+        data = bytearray()
+        with get({}) as response:
+            for piece in response.iter_bytes():
+                data += piece
+                if len(data) >= limit:
+                    break
+        return bytes(data[:limit])
+
+    with suppress(FileChanged), reaching:
+        return patiently(read)
+    return None
 
 
 def whole_body(response: httpx2.Response, path: str) -> Iterator[bytes]:

@@ -110,11 +110,7 @@ class HubTree(FileTree):
 
     def fetch(self, path: str, limit: int) -> bytes | None:
         get = functools.partial(self._get, self._url(posixpath.join(self._at.path, path)))
-        try:
-            with self._reaching(path):
-                return http.patiently(lambda: http.first_bytes(get, limit))
-        except FileChanged:
-            return None
+        return http.first_bytes(get, self._reaching(path), limit)
 
     def _places(self, table: SourceFile) -> list[tuple[FileTree, str]]:
         # The whole repo is the dataset's own, and its tables often count from the top.

@@ -62,11 +62,7 @@ class WebTree(FileTree):
 
     def fetch(self, path: str, limit: int) -> bytes | None:
         get = functools.partial(self._get, path, None)
-        try:
-            with self._reaching(path):
-                return http.patiently(lambda: http.first_bytes(get, limit))
-        except FileChanged:
-            return None
+        return http.first_bytes(get, self._reaching(path), limit)
 
     def _url(self, path: str) -> str:
         folder, mark, query = self.root.partition("?")

@@ -6,14 +6,16 @@ shape. No row's outcome depends on its neighbours.
 
 Typing the columns would not be enough. Text that the expression computes, as in
 `(meta->>'score') > 5.5`, must be read as a number too, and one column can need two readings, as in
-`x = 'n/a' OR x > 5`. DuckDB's own implicit casts round '5.4' to the type of a literal 5.
+`x = 'n/a' OR x > 5`. DuckDB 2.0 has no means of its own for this. Its implicit casts, and its JSON
+type, take the literal's type, so that '5.4' = 5, and '10' > 5.5 is null. A VARIANT is ranked by
+its type first, so that 'junk' > 5.5. A macro cannot overload a comparison.
 """
 
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import closing
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
 
@@ -54,7 +56,7 @@ class _Filter:
         self._columns = list(dict.fromkeys([*columns, "key"]))
         self._has_own_key = "key" in columns
         self._used: list[str] = []
-        self._conditions: dict[Hashable, str] = {}
+        self._condition = lru_cache(_MOST_SHAPES_KEPT)(self._fitted_for)
         self._sql = Sql()
         try:
             self._tree = self._resolved(self._sql.parse(expression), frozenset())
@@ -88,13 +90,9 @@ class _Filter:
                 outcomes[number] = True
         return outcomes
 
-    def _condition(self, shapes: tuple[Hashable, ...]) -> str:
-        if shapes not in self._conditions:
-            if len(self._conditions) >= _MOST_SHAPES_KEPT:
-                self._conditions.clear()
-            fitter = Fitter(self._sql, shapes, strict=False)
-            self._conditions[shapes] = self._sql.text(fitter.condition(fitter.fitted(self._tree)))
-        return self._conditions[shapes]
+    def _fitted_for(self, shapes: tuple[Hashable, ...]) -> str:
+        fitter = Fitter(self._sql, shapes, strict=False)
+        return self._sql.text(fitter.condition(fitter.fitted(self._tree)))
 
     def _check(self) -> None:
         nulls = (None,) * len(self._used)

@@ -3,7 +3,6 @@
 import zlib
 
 import msgspec
-from msgspec.structs import astuple
 
 from caption_assets.media.video import Span
 from caption_assets.sources.zips.members import ZipMember
@@ -21,8 +20,7 @@ class ZipRow(msgspec.Struct, array_like=True, frozen=True, gc=False):
 
 
 def pack(rows: list[ZipRow]) -> bytes:
-    # Only a row that has a span has the field, so no other blob changes its name.
-    return zlib.compress(msgspec.json.encode([r if r.span else astuple(r)[:4] for r in rows]))
+    return zlib.compress(msgspec.json.encode(rows))
 
 
 def unpack(data: bytes) -> list[ZipRow]:

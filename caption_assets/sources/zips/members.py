@@ -58,15 +58,10 @@ class ZipMember(msgspec.Struct, array_like=True, frozen=True, gc=False):
 
     def unpack(self, span: bytes) -> bytes:
         """Raises RowError. It never inflates more than the size that the directory gives."""
-        signature, name_length, extra_length = _HEADER.unpack_from(span)
-        start = _HEADER.size + name_length + extra_length
-        try:
-            data = _inflate(self.method, span[start : start + self.packed_size], self.size + 1)
-        except (zlib.error, lzma.LZMAError, OSError, EOFError) as error:
-            raise self._damaged(str(error)) from error
-        if (signature, len(data), zlib.crc32(data)) != (b"PK\3\4", self.size, self.crc):
-            raise self._damaged("its size or checksum is wrong")
-        return data
+        start = self._header_size(span)
+        return b"".join(
+            self._unpacked(iter([span[start : start + self.packed_size]]), self.size + 1)
+        )
 
     def as_clip(self, tree: Tree, zip: SourceFile) -> ClipFile:
         """Like `unpack`, a piece at a time. A member that is only stored is read in place."""
@@ -74,24 +69,11 @@ class ZipMember(msgspec.Struct, array_like=True, frozen=True, gc=False):
         def packed() -> ClipFile:
             with tree.open(zip) as stream:
                 stream.seek(self.offset)
-                signature, *lengths = _HEADER.unpack(stream.read(_HEADER.size))
-            start = _HEADER.size + sum(lengths)
-            if signature != b"PK\3\4" or start + self.packed_size > self.span:
-                raise self._damaged("its header is wrong")
-            return in_tree(tree, zip, self.offset + start, self.packed_size)
+                start = self.offset + self._header_size(stream.read(_HEADER.size))
+            return in_tree(tree, zip, start, self.packed_size)
 
         def pieces() -> Iterator[bytes]:
-            size = crc = 0
-            try:
-                for piece in _inflated(self.method, packed().pieces()):
-                    size, crc = size + len(piece), zlib.crc32(piece, crc)
-                    if size > self.size:
-                        break
-                    yield piece
-            except (zlib.error, lzma.LZMAError, OSError, EOFError) as error:
-                raise self._damaged(str(error)) from error
-            if (size, crc) != (self.size, self.crc):
-                raise self._damaged("its size or checksum is wrong")
+            yield from self._unpacked(packed().pieces(), PIECE_BYTES)
 
         def in_place() -> BinaryIO:
             open_file = packed().open
@@ -100,6 +82,26 @@ class ZipMember(msgspec.Struct, array_like=True, frozen=True, gc=False):
 
         is_at_hand = tree.local and self.method == zipfile.ZIP_STORED
         return ClipFile(pieces, in_place if is_at_hand else None, (zip, self.offset))
+
+    def _header_size(self, head: bytes) -> int:
+        signature, *lengths = _HEADER.unpack_from(head)
+        size: int = _HEADER.size + sum(lengths)
+        if signature != b"PK\3\4" or size + self.packed_size > self.span:
+            raise self._damaged("its header is wrong")
+        return size
+
+    def _unpacked(self, packed: Iterator[bytes], piece_size: int) -> Iterator[bytes]:
+        size = crc = 0
+        try:
+            for piece in _inflated(self.method, packed, piece_size):
+                size, crc = size + len(piece), zlib.crc32(piece, crc)
+                if size > self.size:
+                    break
+                yield piece
+        except (zlib.error, lzma.LZMAError, OSError, EOFError) as error:
+            raise self._damaged(str(error)) from error
+        if (size, crc) != (self.size, self.crc):
+            raise self._damaged("its size or checksum is wrong")
 
     def _damaged(self, cause: str) -> RowError:
         return RowError("damaged_member", f"{self.path}: {cause}; copy or download the zip again")
@@ -118,7 +120,7 @@ def read_directory(stream: BinaryIO, file: SourceFile) -> list[ZipMember]:
         return stream.read(size)
 
     try:
-        with zipfile.ZipFile(range_file(file, fetch, lambda: None)) as archive:
+        with zipfile.ZipFile(range_file(file, fetch)) as archive:
             infos = sorted(archive.infolist(), key=lambda info: info.header_offset)
     except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError, struct.error) as error:
         raise SourceError(
@@ -158,34 +160,21 @@ def _path(info: zipfile.ZipInfo) -> str:
     return "/".join("_" if part == ".." else part for part in parts if part not in ("", "."))
 
 
-def _inflate(method: int, packed: bytes, most: int) -> bytes:
+def _inflated(method: int, pieces: Iterator[bytes], piece_size: int) -> Iterator[bytes]:
     """`zipfile` cannot be used for this, as it inflates bzip2 and LZMA without any bound."""
-    if method == zipfile.ZIP_STORED:
-        return packed
-    decompressor, packed = _decompressor(method, packed)
-    data: bytes = decompressor.decompress(packed, most)
-    return data
-
-
-def _inflated(method: int, pieces: Iterator[bytes]) -> Iterator[bytes]:
     if method == zipfile.ZIP_STORED:
         yield from pieces
         return
-    decompressor, first = _decompressor(method, next(pieces, b""))
-    for packed in chain([first], pieces):
-        while not decompressor.eof and (piece := decompressor.decompress(packed, PIECE_BYTES)):
-            yield piece
-            # zlib hands back the input that it has not used. The others keep it.
-            packed = getattr(decompressor, "unconsumed_tail", b"")
-
-
-def _decompressor(method: int, packed: bytes) -> tuple[Any, bytes]:
-    """Also gives the start of the member's data as the decompressor takes it."""
     decompressor: Any = zlib.decompressobj(-zlib.MAX_WBITS)
+    first = next(pieces, b"")
     if method == zipfile.ZIP_BZIP2:
         decompressor = bz2.BZ2Decompressor()
     elif method == zipfile.ZIP_LZMA:
         # The properties follow a 4-byte prefix. With "size unknown", they are a .lzma header.
-        packed = packed[4:9] + b"\xff" * 8 + packed[9:]
+        first = first[4:9] + b"\xff" * 8 + first[9:]
         decompressor = lzma.LZMADecompressor(lzma.FORMAT_ALONE, memlimit=MAX_PICTURE_BYTES)
-    return decompressor, packed
+    for packed in chain([first], pieces):
+        while not decompressor.eof and (piece := decompressor.decompress(packed, piece_size)):
+            yield piece
+            # zlib hands back the input that it has not used. The others keep it.
+            packed = getattr(decompressor, "unconsumed_tail", b"")

@@ -1,7 +1,6 @@
 """Finds a zip's rows from its directory, which is all of a remote zip that has to be fetched."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -27,8 +26,9 @@ _REMOTE_JSON_SAMPLED = 8
 
 def holds_pictures(tree: Tree, file: SourceFile, settings: SourceSettings) -> bool:
     """Whether the zip has pictures, and has some in each folder that the user named."""
-    with _opened(tree, file) as zip:
-        paths = [f"/{p.casefold()}" for p in zip.members if clutter.can_be_row(p, settings.media)]
+    with tree.open(file) as stream:
+        members = ZipTree(stream, file, tree.local).members
+    paths = [f"/{p.casefold()}" for p in members if clutter.can_be_row(p, settings.media)]
     wanted = [f"/{folder.strip('/').casefold()}/" for folder in settings.image_columns] or ["/"]
     return all(any(folder in path for path in paths) for folder in wanted)
 
@@ -38,7 +38,8 @@ def survey(
 ) -> Survey:
     settings, notes = context.settings, list[str]()
     settling = Settling(0, notes.append, frozenset())
-    with _opened(context.tree, file) as zip:
+    with context.tree.open(file) as stream:
+        zip = ZipTree(stream, file, context.tree.local)
         files = list(zip.walk("", Walk()))
         found = Found(zip, files, [f for f in files if names.is_metadata(f.path)], whole=True)
         pictures = _pictures(zip, files, settings, settling)
@@ -73,12 +74,6 @@ def survey(
     details = {key: value for key, value in details.items() if value}
     said = tuple(f"In {file.path}: {note}" for note in notes)
     return Survey(len(rows), tuple(settings.image_columns), columns, blob, details, notes=said)
-
-
-@contextmanager
-def _opened(tree: Tree, file: SourceFile) -> Iterator[ZipTree]:
-    with tree.open(file) as stream:
-        yield ZipTree(stream, file, tree.local)
 
 
 def _pictures(
