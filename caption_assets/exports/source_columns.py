@@ -17,7 +17,6 @@ from caption_assets.logins import without_logins
 from caption_assets.sources import typed
 from caption_assets.sources.base import Shard
 from caption_assets.sources.tables.columnar import features_of
-from caption_assets.sources.tables.lance import LANCE
 from caption_assets.store.chunks import Chunk
 from caption_assets.store.skips import Skips
 from caption_assets.store.table import Entry, ResultsTable
@@ -70,7 +69,7 @@ class ExportedColumns:
         if shard.id in self._stored_only:
             return []
         try:
-            if typed.declares_types(shard) or shard.kind == LANCE.kind:
+            if typed.declares_types(shard):
                 return [self._cursor.columns(shard, []).schema]
             return [self._cursor.columns(shard, self._rows_of(one)).schema for one in chunks]
         except SourceError:

@@ -149,7 +149,7 @@ def own_folders(dataset: Dataset, settings: Settings) -> list[str]:
     exports = [e.target(store) for e in settings.exports.values() if not e.goes_beside_source]
     home = os.environ.get("DAGSTER_HOME") or "dagster_home"
     folders = [store, home, *exports]
-    paths = [os.path.abspath(folder) for folder in folders if "://" not in folder]
+    paths = [folder if "://" in folder else os.path.abspath(folder) for folder in folders]
     return [path for path in paths if path != settings.source.location]
 
 

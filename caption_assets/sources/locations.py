@@ -17,7 +17,8 @@ _HUB_PATH = re.compile(
 )
 _SECRET = re.compile(r"sig|token|key|credential|secret|passw|auth", re.IGNORECASE)
 _ENDING = re.compile(
-    r"(\.(tar|tgz|zip|parquet|arrow|csv|tsv|jsonl?|txt|jpe?g|png|webp))?(\.(gz|bz2|xz|zst))?$",
+    r"(\.(tar|tgz|zip|parquet|arrow|csv|tsv|jsonl?|txt|xls[xm]|jpe?g|png|webp|mp4|mov|mkv|webm))?"
+    r"(\.(gz|bz2|xz|zst))?$",
     re.IGNORECASE,
 )
 PATTERN = re.compile(r"[*?\[{]")

@@ -1,6 +1,6 @@
 """A source's columns as Arrow tables, each column in its own type.
 
-Parquet and Arrow files declare their types. The other kinds of source do not, so their types are
+Parquet, Arrow and Lance declare their types. The other kinds of source do not, so their types are
 found from the rows that were asked for, and may differ from one table to the next. `common_schema`
 and `conformed` give such tables one schema.
 """
@@ -99,11 +99,11 @@ def _inferred(
 
 
 def declares_types(shard: Shard) -> bool:
-    return shard.kind in ("parquet", "arrow")
+    return shard.kind in ("parquet", "arrow", "lance")
 
 
 def with_pictures_as_columns(shard: Shard) -> Shard:
-    """The same Parquet or Arrow shard, to open so that `typed_columns` gives its pictures too."""
+    """The same shard of declared types, to open so that `typed_columns` gives its pictures too."""
     choice = replace(Choice.stored_in(shard.details), pictures={})
     return replace(shard, details=shard.details | choice.survey(shard.rows).details)
 

@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from caption_assets import load
 from caption_assets.sources.tables import columnar, lines, lists
 from tests.support.cli import cli, exported, status
 from tests.support.needs import SHARED, need
@@ -240,6 +241,13 @@ def test_a_lance_table_is_read_and_followed(run):
     assert run("train.lance") == [([2], "plain")]
     assert [row["metadata"]["text"] for row in exported("set")] == TEXTS[1:]
     assert status("set")["captioned"] == 2
+
+
+def test_a_lance_table_is_loaded_with_its_own_types(run):
+    own = pa.table({"code": ["1", "2"], "size": pa.array([3, 4], pa.int8())})
+    lance.write_dataset(own.append_column("image", [[painted(0), painted(1)]]), "train.lance")
+    run("train.lance", prompt="Say: it")
+    assert load("set").to_arrow().select(["code", "size"]).equals(own)
 
 
 def test_a_lance_table_of_blobs_in_a_folder(run):

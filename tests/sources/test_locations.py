@@ -27,7 +27,10 @@ def test_urls_and_repos_get_one_spelling(typed, saved):
     assert normalise_location(saved) == saved
 
 
-@pytest.mark.parametrize("typed", ["data/photo", "photos", "dta/train.parquet", "x/*.tar", "a/b/c"])
+@pytest.mark.parametrize(
+    "typed",
+    ["data/photo", "photos", "dta/train.parquet", "dta/list.xlsx", "dta/a.mp4", "x/*.tar", "a/b/c"],
+)
 def test_a_mistyped_path_stays_a_path(tmp_path, typed):
     (tmp_path / "data").mkdir()
     assert normalise_location(typed) == str(tmp_path / typed)
@@ -65,6 +68,8 @@ def test_a_url_with_a_secret_is_refused_without_repeating_it(url):
         ("https://files.example/cats.tar.gz?download=1", "cats"),
         ("/data/cats/**/*.jpg", "cats"),
         ("/data/cats.v2.parquet", "cats.v2"),
+        ("/data/cats.xlsx", "cats"),
+        ("/data/cats.MP4", "cats"),
     ],
 )
 def test_default_name(location, name):

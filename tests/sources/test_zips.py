@@ -189,3 +189,15 @@ def test_a_zip_on_the_hub_is_listed_by_its_directory_and_read_in_few_ranges(hub)
     ]
     assert hub.bytes_served() < len(data) / 3
     assert len(hub.requests) - before <= 4
+
+
+@pytest.mark.parametrize("inside", [True, False])
+def test_another_column_of_file_names_is_text_unless_its_files_are_there(inside):
+    def read(table):
+        pictures, metadata = {"a.jpg": 1, "b.jpg": 2}, {"metadata.csv": table}
+        files = {"a.zip": zip_bytes(pictures | metadata if inside else pictures)}
+        rows = source_of(files if inside else files | metadata).rows()
+        return [(numbers_of(row), row.metadata.get("old_file_name")) for row in rows]
+
+    assert read("file_name,old_file_name\na.jpg,DSC_1.jpg\n") == [([1], "DSC_1.jpg"), ([2], None)]
+    assert read("file_name,old_file_name\na.jpg,b.jpg\n") == [([1, 2], None)]

@@ -3,9 +3,12 @@
 import posixpath
 import threading
 from collections import defaultdict
+from contextlib import suppress
+from functools import cached_property, partial
 from typing import Any
 
 from caption_assets.digests import digest
+from caption_assets.errors import SourceError
 from caption_assets.settings.source import SourceSettings
 from caption_assets.sources import names
 from caption_assets.sources.base import Shard
@@ -14,6 +17,7 @@ from caption_assets.sources.folders import sidecars
 from caption_assets.sources.folders.described import Named, NamedRows, loose
 from caption_assets.sources.formats import SourceFile
 from caption_assets.sources.tables.metadata import read_metadata_file
+from caption_assets.sources.zips.members import read_directory
 
 
 class Neighbours:
@@ -24,7 +28,8 @@ class Neighbours:
     """
 
     def __init__(self, found: Found, settings: SourceSettings) -> None:
-        self._settings, self._encoding = settings, settings.encoding
+        self._settings = settings
+        self._zips = [file for file in found.files if names.suffix(file.path) == ".zip"]
         self._tree, self._metadata = found.tree, found.metadata
         self._sidecars = {f.path: f for f in found.nearby if sidecars.may_be_one(f.path)}
         self.files = [*self._metadata, *self._sidecars.values()]
@@ -61,15 +66,30 @@ class Neighbours:
         """Each row, with its file and the pictures that it names, by the first of those."""
         with self._lock:
             if self._by_name is None:
-                by_name = defaultdict(list)
+                by_name, encoding = defaultdict(list), self._settings.encoding
                 for file in self._metadata:
                     folder = posixpath.dirname(file.path)
+                    is_there = partial(self._is_member, folder)
                     with self._tree.open(file) as stream:
-                        for cells, values in read_metadata_file(stream, file.path, self._encoding):
+                        rows = read_metadata_file(stream, file.path, encoding, is_there)
+                        for cells, values in rows:
                             paths = [posixpath.normpath(posixpath.join(folder, c)) for c in cells]
                             by_name[loose(paths[0])].append((file.path, paths, values))
                 self._by_name = by_name
             return self._by_name
+
+    def _is_member(self, folder: str, cell: str) -> bool:
+        return loose(posixpath.normpath(posixpath.join(folder, cell))) in self._member_names
+
+    @cached_property
+    def _member_names(self) -> set[str]:
+        """Only a second column of file names needs these, which cost each zip's directory."""
+        found: set[str] = set()
+        for zip in self._zips:
+            with suppress(SourceError), self._tree.open(zip) as stream:  # Its survey reports that.
+                members = read_directory(stream, zip)
+                found.update(loose(name) for one in members for name in _names(zip, one.path))
+        return found
 
 
 def neighbours_read(shards: list[Shard], files: list[SourceFile]) -> set[str]:
