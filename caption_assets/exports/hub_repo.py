@@ -106,7 +106,7 @@ class Repo:
 
     def _call(self, request: Callable[[], T]) -> T:
         try:
-            return http.patiently(request)
+            return http.with_retries(request)
         except errors.HFValidationError as error:
             raise UsageError(f"The Hub cannot have a dataset {self.name}: {error}") from None
         # The client reports a failed upload as a RuntimeError, with the reply as its cause, and a

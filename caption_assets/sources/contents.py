@@ -162,14 +162,14 @@ class ContentCheck:
         }
         self._evidence.confirmed = (marks - self._undecided) | self._named_marks
 
-    def _present(self, listed: SourceFile | batches.Picture) -> SourceFile | None:
+    def _present(self, listed: SourceFile | batches.ListedFile) -> SourceFile | None:
         file = self._files.get(listed.path)
         return file if file and file.version == listed.version else None
 
     def _is_contradicted(self, shard: Shard) -> bool:
         return self._evidence.contradicts(self._settings, self._tree.root, shard)
 
-    def _is_checked(self, shard: Shard, listed: SourceFile | batches.Picture) -> bool:
+    def _is_checked(self, shard: Shard, listed: SourceFile | batches.ListedFile) -> bool:
         file = self._present(listed)
         return file is not None and _mark(shard, file) in self._evidence.checked
 
@@ -233,7 +233,7 @@ class ContentCheck:
                 if busy or row in hashes:
                     self._undecided.update(_mark(shard, file) for file in files)
                 continue
-            if (pictures := tuple(map(batches.Picture.of, files))) != entries[row].pictures:
+            if (pictures := tuple(map(batches.ListedFile.of, files))) != entries[row].pictures:
                 entries[row], retimed = replace(entries[row], pictures=pictures), True
         index = batches.save(entries, self._blobs) if retimed else shard.index
         return replace(shard, removed=tuple(sorted(removed)), index=index)
@@ -272,7 +272,7 @@ def _file_shards(listing: Listing) -> list[Shard]:
     return [shard for shard in listing.shards if shard.kind != batches.KIND]
 
 
-def _live_files(shard: Shard, blobs: Blobs) -> Iterator[SourceFile | batches.Picture]:
+def _live_files(shard: Shard, blobs: Blobs) -> Iterator[SourceFile | batches.ListedFile]:
     if shard.kind == batches.KIND:
         yield from batches.live_pictures(shard, blobs)
     else:

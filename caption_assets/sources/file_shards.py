@@ -50,7 +50,7 @@ class FileShards:
                 try:
                     shard, survey = look.result()
                 except SourceError as error:
-                    settling.put_off(error)
+                    settling.defer(error)
                     continue
                 for note in survey.notes:
                     settling.notify(note)

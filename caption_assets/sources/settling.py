@@ -30,7 +30,7 @@ class Settling:
             return False
         return not self.broken_links.isdisjoint(with_parents(path))
 
-    def put_off(self, error: SourceError) -> None:
+    def defer(self, error: SourceError) -> None:
         if not self.seconds:
             raise error
         self.notify(UnreadableFile(f"Left as it was for now: {error}"))

@@ -19,7 +19,7 @@ KIND = "files"
 MAX_ROWS = 10_000
 
 
-class Picture(msgspec.Struct, array_like=True, frozen=True, gc=False):
+class ListedFile(msgspec.Struct, array_like=True, frozen=True, gc=False):
     """One picture's file, as a batch's file list stores it."""
 
     path: str
@@ -28,7 +28,7 @@ class Picture(msgspec.Struct, array_like=True, frozen=True, gc=False):
     raw: bytes | None
 
     @classmethod
-    def of(cls, file: SourceFile) -> "Picture":
+    def of(cls, file: SourceFile) -> "ListedFile":
         return cls(file.path, file.size, file.version, file.raw)
 
     @property
@@ -39,7 +39,7 @@ class Picture(msgspec.Struct, array_like=True, frozen=True, gc=False):
 class ListedRow(msgspec.Struct, array_like=True, frozen=True, gc=False):
     """One row. Any difference in its `identity` makes it another row."""
 
-    pictures: tuple[Picture, ...]
+    pictures: tuple[ListedFile, ...]
     metadata: str = "{}"
     """As JSON."""
     problem: tuple[str, str] | None = None
@@ -70,7 +70,7 @@ def save(entries: list[ListedRow], blobs: Blobs) -> str:
     return blobs.put(zlib.compress(msgspec.json.encode(entries)))
 
 
-def live_pictures(shard: Shard, blobs: Blobs) -> Iterator[Picture]:
+def live_pictures(shard: Shard, blobs: Blobs) -> Iterator[ListedFile]:
     removed = set(shard.removed)
     for row, entry in enumerate(load(shard, blobs)):
         if row not in removed:

@@ -14,14 +14,14 @@ from caption_assets.settings.source import SourceSettings
 from caption_assets.sources import names
 from caption_assets.sources.clips.spans import span_columns, span_in
 from caption_assets.sources.discovery import Found
-from caption_assets.sources.folders.batches import ListedRow, Picture
+from caption_assets.sources.folders.batches import ListedFile, ListedRow
 from caption_assets.sources.formats import SourceFile
 from caption_assets.sources.patterns import with_parents
 from caption_assets.sources.settling import Settling
 from caption_assets.sources.tables.metadata import read_metadata_file
 
 
-class Named(NamedTuple):
+class NamedFiles(NamedTuple):
     """What one metadata row names: some pictures, or a span of a video."""
 
     paths: tuple[str, ...]
@@ -31,7 +31,7 @@ class Named(NamedTuple):
     @classmethod
     def of(
         cls, paths: tuple[str, ...], values: dict[str, Any], settings: SourceSettings
-    ) -> "Named":
+    ) -> "NamedFiles":
         if not (settings.spans and names.is_clip(paths[0], settings.media)):
             return cls(paths)
         try:
@@ -40,7 +40,7 @@ class Named(NamedTuple):
             return cls(paths, problem=(error.reason, error.detail))
 
 
-NamedRows = dict[Named, dict[str, Any]]
+NamedRows = dict[NamedFiles, dict[str, Any]]
 """The columns of metadata rows."""
 
 
@@ -50,7 +50,7 @@ class Descriptions:
     def __init__(
         self,
         found: Found,
-        pictures: list[Picture],
+        pictures: list[ListedFile],
         earlier: list[ListedRow],
         settling: Settling,
         settings: SourceSettings,
@@ -75,14 +75,14 @@ class Descriptions:
                 else:
                     self._read(found, file, settling)
             except SourceError as error:
-                settling.put_off(error)
+                settling.defer(error)
                 self._keep(file, earlier)
 
     def extend(self, rows: NamedRows) -> None:
         for named, values in rows.items():
             self._rows[named] = self._rows.get(named, {}) | values
 
-    def entries(self, pictures: list[Picture]) -> list[ListedRow]:
+    def entries(self, pictures: list[ListedFile]) -> list[ListedRow]:
         """A row for each picture, except where a metadata row names several together."""
         led: dict[str, list[ListedRow]] = {}
         for (paths, span, problem), values in self._rows.items():
@@ -98,7 +98,7 @@ class Descriptions:
 
     def add_to(self, entry: ListedRow) -> ListedRow:
         paths = tuple(picture.path for picture in entry.pictures)
-        keys = [Named(paths), *(Named((path,)) for path in paths)]
+        keys = [NamedFiles(paths), *(NamedFiles((path,)) for path in paths)]
         values = next((self._rows[key] for key in keys if key in self._rows), {})
         return replace(entry, metadata=as_json(values))
 
@@ -116,7 +116,7 @@ class Descriptions:
             for cells, values in read_metadata_file(stream, file.path, encoding, is_there):
                 paths = tuple(self._find(folder, cell) for cell in cells)
                 absent += [path for path in paths if path not in self._pictures]
-                if (named := Named.of(paths, values, self._settings)) in rows:
+                if (named := NamedFiles.of(paths, values, self._settings)) in rows:
                     repeated += paths[:1]
                 rows.setdefault(named, values)
         self.extend(rows)
@@ -131,7 +131,11 @@ class Descriptions:
             paths = tuple(picture.path for picture in entry.pictures)
             if paths[0].startswith(under) and (entry.metadata != "{}" or len(paths) > 1):
                 values = msgspec.json.decode(entry.metadata)
-                named = Named.of(paths, values, self._settings) if entry.span else Named(paths)
+                named = (
+                    NamedFiles.of(paths, values, self._settings)
+                    if entry.span
+                    else NamedFiles(paths)
+                )
                 self._rows[named] = values
 
     def _find(self, folder: str, cell: str) -> str:

@@ -15,7 +15,7 @@ from caption_assets.sources.base import Shard
 from caption_assets.sources.clips.gifs import is_animated_gif
 from caption_assets.sources.discovery import Found, without_sidecars
 from caption_assets.sources.folders import sidecars
-from caption_assets.sources.folders.batches import Batches, ListedRow, Picture
+from caption_assets.sources.folders.batches import Batches, ListedFile, ListedRow
 from caption_assets.sources.folders.described import Descriptions
 from caption_assets.sources.folders.json_sidecars import with_json
 from caption_assets.sources.formats import SourceFile
@@ -78,7 +78,7 @@ def list_pictures(
 
 
 def rows_of(
-    pictures: list[Picture],
+    pictures: list[ListedFile],
     described: Descriptions,
     settings: SourceSettings,
     notify: Callable[[str], None],
@@ -100,13 +100,13 @@ def find_pictures(
     earlier: list[ListedRow],
     settling: Settling,
     media: Media | None,
-) -> list[Picture]:
+) -> list[ListedFile]:
     """The files that are rows, by their names or else by their first bytes."""
     listed = {picture.path: picture for entry in earlier for picture in entry.pictures}
     files = without_sidecars(files)
 
-    def by_content(file: SourceFile) -> Picture | None:
-        picture = Picture.of(file)
+    def by_content(file: SourceFile) -> ListedFile | None:
+        picture = ListedFile.of(file)
         if listed.get(file.path) == picture:
             return picture
         if media == "video" and names.suffix(file.path) != ".gif":
@@ -134,16 +134,16 @@ def find_pictures(
         each = map if tree.local else pool.map
         sniffed = dict(zip((f.path for f in unnamed), each(by_content, unnamed), strict=True))
     pictures = (
-        listed.get(f.path) if settling.is_fresh(f) else sniffed.get(f.path, Picture.of(f))
+        listed.get(f.path) if settling.is_fresh(f) else sniffed.get(f.path, ListedFile.of(f))
         for f in files
     )
     return [picture for picture in pictures if picture]
 
 
-def _paired(pictures: list[Picture], settings: SourceSettings) -> list[ListedRow]:
+def _paired(pictures: list[ListedFile], settings: SourceSettings) -> list[ListedRow]:
     """Files of one name, less its extension, in each of the folders that the user named."""
     folders = [column.strip("/") for column in settings.image_columns]
-    groups: dict[str, dict[str, list[Picture]]] = defaultdict(lambda: defaultdict(list))
+    groups: dict[str, dict[str, list[ListedFile]]] = defaultdict(lambda: defaultdict(list))
     for picture in pictures:
         path = "/" + names.stem(picture.path).casefold()
         for folder in folders:
@@ -164,7 +164,7 @@ def _paired(pictures: list[Picture], settings: SourceSettings) -> list[ListedRow
     return [_pair(group, folders) for group in groups.values()]
 
 
-def _pair(group: dict[str, list[Picture]], folders: list[str]) -> ListedRow:
+def _pair(group: dict[str, list[ListedFile]], folders: list[str]) -> ListedRow:
     pictures = tuple(picture for folder in folders for picture in group[folder])
     for folder in folders:
         if (count := len(group[folder])) != 1:

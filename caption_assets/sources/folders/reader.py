@@ -81,13 +81,13 @@ class FolderReader:
             else as_span(row, entry.span)
         )
 
-    def _picture(self, picture: batches.Picture) -> Picture:
+    def _picture(self, picture: batches.ListedFile) -> Picture:
         if names.is_clip(picture.path, self._media):
             return Clip(in_tree(self._tree, picture.file))
         return FileRef(functools.partial(_load, self._tree, picture), picture.size)
 
 
-def _load(tree: FileTree, picture: batches.Picture) -> bytes:
+def _load(tree: FileTree, picture: batches.ListedFile) -> bytes:
     check_size(picture.path, picture.size)
     with as_row_errors():
         return tree.read(picture.file)

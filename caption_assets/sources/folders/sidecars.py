@@ -8,7 +8,7 @@ import msgspec
 
 from caption_assets.errors import SourceError
 from caption_assets.sources import names
-from caption_assets.sources.folders.batches import Picture
+from caption_assets.sources.folders.batches import ListedFile
 from caption_assets.sources.formats import SourceFile
 from caption_assets.sources.trees.base import FileTree, system_path
 
@@ -81,7 +81,7 @@ def columns(sidecars: Iterable[tuple[str, bytes]]) -> tuple[dict[str, Any], list
 
 
 def texts_of(
-    pictures: Sequence[Picture], files: list[SourceFile], whole_names: bool
+    pictures: Sequence[ListedFile], files: list[SourceFile], whole_names: bool
 ) -> list[SourceFile]:
     """The pictures' text sidecars. With `whole_names`, `a.jpg.txt` is one too."""
     texts = [file for file in files if names.suffix(file.path) in names.SIDECAR_SUFFIXES]
@@ -95,7 +95,7 @@ def texts_of(
 
 def read_text(
     tree: FileTree,
-    pictures: Sequence[Picture],
+    pictures: Sequence[ListedFile],
     suffixes: Sequence[str],
     whole_names: bool = False,
     listed: Container[str] | None = None,
@@ -135,4 +135,4 @@ def name_undecodable(
 
 
 def _flags(tree: FileTree, file: SourceFile) -> list[str]:
-    return read_text(tree, [Picture.of(file)], [file.path[file.path.rindex(".") :]])[1]
+    return read_text(tree, [ListedFile.of(file)], [file.path[file.path.rindex(".") :]])[1]

@@ -6,9 +6,9 @@ from caption_assets.errors import RowError
 from caption_assets.media.image import MAX_PICTURE_BYTES
 from caption_assets.sources import names
 from caption_assets.sources.base import Clip, ClipFile, Row, Shard
+from caption_assets.sources.byte_ranges import BATCH_BYTES, REMOTE_GAP, read_spans
 from caption_assets.sources.clips.files import PIECE_BYTES, Spool, in_tree
 from caption_assets.sources.formats import Context, SourceFile
-from caption_assets.sources.spans import BATCH_BYTES, REMOTE_GAP, read_spans
 from caption_assets.sources.tars import samples
 from caption_assets.sources.tars.samples import Member, Sample
 from caption_assets.sources.tars.stream import TarStream, reporting_damage

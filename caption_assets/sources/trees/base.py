@@ -14,7 +14,7 @@ from caption_assets.media.image import MAX_PICTURE_BYTES
 from caption_assets.sources import clutter, names
 from caption_assets.sources.base import ClipFile, FileRef
 from caption_assets.sources.formats import SourceFile
-from caption_assets.sources.trees.prefetch import Prefetcher, Span
+from caption_assets.sources.trees.prefetch import ByteRange, Prefetcher
 
 T = TypeVar("T")
 
@@ -224,7 +224,7 @@ def remote_file(
     return cast(BinaryIO, _RemoteFile(file, Prefetcher(fetch, cancelled), close))
 
 
-def expect(stream: object, spans: Iterable[Span], needed: int | None = None) -> None:
+def expect(stream: object, spans: Iterable[ByteRange], needed: int | None = None) -> None:
     """Tell a remote file what will be read from it: see `Prefetcher`. Others need no telling."""
     if isinstance(stream, _RemoteFile):
         # A damaged file can point anywhere. The read itself reports that.

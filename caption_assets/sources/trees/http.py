@@ -23,10 +23,10 @@ TIMEOUT_SECONDS = 60
 PAUSES = (0.5, 1.0, 2.0, 4.0, 8.0, 8.0)
 MAX_RETRY_AFTER_SECONDS = 600
 MAX_UNRANGED_BYTES = 2 << 30
-PASSING = frozenset({408, 429, 500, 502, 503, 504})
+TRANSIENT_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
 
 
-def patiently(call: Callable[[], T]) -> T:
+def with_retries(call: Callable[[], T]) -> T:
     """Waits out rate limits, server errors and dropped connections, then raises the last one."""
     for pause in PAUSES:
         try:
@@ -35,7 +35,7 @@ def patiently(call: Callable[[], T]) -> T:
             time.sleep(pause)
         except httpx2.HTTPError as error:
             response = getattr(error, "response", None)
-            if response is None or response.status_code not in PASSING:
+            if response is None or response.status_code not in TRANSIENT_STATUSES:
                 raise
             asked = _asked_to_wait(response)
             if asked > MAX_RETRY_AFTER_SECONDS:
@@ -74,7 +74,7 @@ def first_bytes(get: Get, reaching: AbstractContextManager[None], limit: int) ->
         return bytes(data[:limit])
 
     with suppress(FileChanged), reaching:
-        return patiently(read)
+        return with_retries(read)
     return None
 
 
@@ -108,7 +108,7 @@ class HttpFile:
     ) -> BinaryIO:
         def fetch(start: int, size: int) -> bytes:
             with reaching(self._file.path):
-                return patiently(lambda: self._fetch(start, size))
+                return with_retries(lambda: self._fetch(start, size))
 
         return remote_file(self._file, fetch, cancelled, self._close)
 

@@ -56,7 +56,7 @@ class HubTree(FileTree):
         """The commit that this tree's branch or tag names now."""
         at = self._at
         with self._reaching(""):
-            info = http.patiently(
+            info = http.with_retries(
                 lambda: self._api.dataset_info(
                     at.repo, revision=at.revision, expand=["sha"], timeout=http.TIMEOUT_SECONDS
                 )
@@ -88,7 +88,7 @@ class HubTree(FileTree):
             return response
 
         with self._reaching(path):
-            entries = http.patiently(ask).json()
+            entries = http.with_retries(ask).json()
         return next((_file(entry) for entry in entries if entry["type"] == "file"), None)
 
     def _api_url(self, route: str) -> str:
@@ -132,7 +132,7 @@ class HubTree(FileTree):
         """Use the file's address until it is refused, which is how it is seen to have expired."""
         if kept := address.url:
             with self._request("GET", kept, headers) as response:
-                if response.is_success or response.status_code in http.PASSING:
+                if response.is_success or response.status_code in http.TRANSIENT_STATUSES:
                     hf_raise_for_status(response)
                     yield response
                     return
@@ -150,7 +150,7 @@ class HubTree(FileTree):
         """
         for _ in range(_MOST_REDIRECTS):
             with self._request("HEAD", url, {}) as response:
-                if response.status_code in http.PASSING:
+                if response.status_code in http.TRANSIENT_STATUSES:
                     hf_raise_for_status(response)
                 if response.next_request is None:
                     return url if response.is_success else None

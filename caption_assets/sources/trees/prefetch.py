@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 from caption_assets.container import usable_memory
 from caption_assets.errors import SourceError
-from caption_assets.sources.spans import REMOTE_GAP
+from caption_assets.sources.byte_ranges import REMOTE_GAP
 
 MOST_BYTES = 48 << 20
 MOST_REQUESTS = 16
 _PIECES_IN_BUDGET = 8
 
-Span = tuple[int, int]
+ByteRange = tuple[int, int]
 """An offset and a size."""
 
 
@@ -47,7 +47,7 @@ class Prefetcher:
         self._pieces: list[_Piece] = []
         self._ahead = 0
 
-    def expect(self, spans: Iterable[Span], needed: int | None = None) -> None:
+    def expect(self, spans: Iterable[ByteRange], needed: int | None = None) -> None:
         """Announce reads. If the reader may stop after about `needed` bytes, no more than that
         is fetched ahead of it."""
         pieces = _pieces(spans, budget() // _PIECES_IN_BUDGET)
@@ -135,7 +135,7 @@ class Prefetcher:
         return data.result()
 
 
-def _pieces(spans: Iterable[Span], most: int) -> list[_Piece]:
+def _pieces(spans: Iterable[ByteRange], most: int) -> list[_Piece]:
     """Neighbouring spans share a piece, up to `most` bytes."""
     pieces: list[_Piece] = []
     for start, end in _parts(spans, most):
@@ -147,7 +147,7 @@ def _pieces(spans: Iterable[Span], most: int) -> list[_Piece]:
     return pieces
 
 
-def _parts(spans: Iterable[Span], most: int) -> Iterator[tuple[int, int]]:
+def _parts(spans: Iterable[ByteRange], most: int) -> Iterator[tuple[int, int]]:
     """Starts and ends, in order and with no overlap. A long span is cut into equal parts."""
     reached = 0
     for offset, size in sorted(spans):

@@ -38,7 +38,7 @@ class WebTree(FileTree):
     def stat(self, path: str) -> SourceFile | None:
         try:
             with self._reaching(path):
-                return http.patiently(lambda: self._stat(path))
+                return http.with_retries(lambda: self._stat(path))
         except FileChanged:
             return None
 

@@ -30,7 +30,7 @@ _GATEWAY_ERRORS = (502, 503, 504)
 """A proxy reports a dead host with these, and also the loss of its own network."""
 
 
-class Silence(Exception):
+class NoReply(Exception):
     """No whole reply came. Whose fault that is, the host's or our network's, is still open.
 
     `failure` is the row's if it proves to be the host's. `connected` tells a host that broke off
@@ -133,8 +133,8 @@ class WebClient:
                 failure = RowError(
                     "http_error", f"{_name(url)} sent a reply that is not valid HTTP"
                 )
-                raise Silence(failure, connected=True) from None
-            raise _silence(error, _name(url)) from None
+                raise NoReply(failure, connected=True) from None
+            raise _no_reply(error, _name(url)) from None
         except ValueError:
             raise RowError("bad_url", "no request can be made from it") from None
 
@@ -194,7 +194,7 @@ class WebClient:
     def _proxy_is_down(self, proxy: URL) -> Exception:
         detail = f"the proxy {_name(proxy)} cannot be reached"
         if self._proxy_has_answered:
-            return Silence(RowError("connection_failed", detail, permanent=False))
+            return NoReply(RowError("connection_failed", detail, permanent=False))
         return JobError(f"No download can start: {detail}. Check HTTP_PROXY and HTTPS_PROXY.")
 
     async def _guard(self, url: URL, proxy: URL | None) -> None:
@@ -291,34 +291,34 @@ def _is_gateway_error(response: aiohttp.ClientResponse) -> bool:
     return response.status in _GATEWAY_ERRORS and "Retry-After" not in response.headers
 
 
-def _proxy_got_no_reply(status: int, url: URL) -> Silence:
+def _proxy_got_no_reply(status: int, url: URL) -> NoReply:
     detail = f"the proxy answered {status} for {_name(url)}"
-    return Silence(RowError("server_error", detail, permanent=False), connected=True)
+    return NoReply(RowError("server_error", detail, permanent=False), connected=True)
 
 
-def _silence(error: Exception, host: str) -> Silence:
+def _no_reply(error: Exception, host: str) -> NoReply:
     """aiohttp's own messages are left out, because some quote the URL with its password."""
 
-    def passing(reason: str, detail: str, *, connected: bool = False) -> Silence:
-        return Silence(RowError(reason, detail, permanent=False), connected=connected)
+    def transient(reason: str, detail: str, *, connected: bool = False) -> NoReply:
+        return NoReply(RowError(reason, detail, permanent=False), connected=connected)
 
     match error:
         case aiohttp.ClientConnectorDNSError() if is_unknown_name(error.os_error):
-            return Silence(RowError("no_such_host", f"DNS does not know {error.host}"))
+            return NoReply(RowError("no_such_host", f"DNS does not know {error.host}"))
         case aiohttp.ClientConnectorDNSError():
-            return passing("dns_failed", f"DNS gave no answer for {error.host}")
+            return transient("dns_failed", f"DNS gave no answer for {error.host}")
         case aiohttp.ClientConnectorCertificateError():
             cause = getattr(error.certificate_error, "verify_message", "bad certificate")
-            return Silence(RowError("tls_error", f"{host}: {cause}"))
+            return NoReply(RowError("tls_error", f"{host}: {cause}"))
         case aiohttp.ClientSSLError():
-            return Silence(RowError("tls_error", f"{host}: the TLS handshake failed"))
+            return NoReply(RowError("tls_error", f"{host}: the TLS handshake failed"))
         case aiohttp.ClientConnectorError() if isinstance(error.os_error, ConnectionRefusedError):
-            return Silence(RowError("connection_refused", f"{host} refuses connections"))
+            return NoReply(RowError("connection_refused", f"{host} refuses connections"))
         case aiohttp.ClientConnectorError():
-            return passing("connection_failed", f"{host}: {error.os_error}")
+            return transient("connection_failed", f"{host}: {error.os_error}")
         case aiohttp.ConnectionTimeoutError():
-            return passing("timeout", f"no connection to {host} in time")
+            return transient("timeout", f"no connection to {host} in time")
         case TimeoutError():
-            return passing("timeout", f"no whole reply from {host} in time", connected=True)
+            return transient("timeout", f"no whole reply from {host} in time", connected=True)
     detail = f"{host} broke off or garbled its reply ({type(error).__name__})"
-    return passing("connection_failed", detail, connected=True)
+    return transient("connection_failed", detail, connected=True)

@@ -11,7 +11,7 @@ from caption_assets.errors import RowError
 from caption_assets.settings.download import DownloadSettings
 from caption_assets.sources.clips.files import Spool
 from caption_assets.sources.web.addresses import parse_url
-from caption_assets.sources.web.client import HostReply, Silence, WebClient
+from caption_assets.sources.web.client import HostReply, NoReply, WebClient
 from caption_assets.sources.web.down_hosts import with_host_marked
 from caption_assets.sources.web.hosts import Host, Hosts
 from caption_assets.sources.web.outages import Network, NetworkProbe
@@ -72,11 +72,11 @@ class Downloader:
         while True:
             try:
                 reply = await self._request(url, host, into)
-            except Silence as silence:
-                network = await self._network.after_failure(url, silence.failure)
+            except NoReply as no_reply:
+                network = await self._network.after_failure(url, no_reply.failure)
                 silences = 0 if network is Network.CAME_BACK else silences + 1
                 if silences == _SILENCES:
-                    raise _verdict(silence, network, url, host) from None
+                    raise _verdict(no_reply, network, url, host) from None
             else:
                 if reply.failure is None:
                     return reply
@@ -106,19 +106,19 @@ def _backoff(refusals: int) -> float:
     return BACKOFF_SECONDS * 2.0 ** max(0, refusals - 1) * random.uniform(0.75, 1.25)
 
 
-def _verdict(silence: Silence, network: Network, url: URL, host: Host) -> RowError:
+def _verdict(no_reply: NoReply, network: Network, url: URL, host: Host) -> RowError:
     """The failure of a row that got no reply twice.
 
     It is permanent if the host has never answered and takes no connection, while other hosts do.
     So is a reply that is not HTTP.
     Where the whole host seems to be at fault it is marked, so that a later run probes the host.
     """
-    if silence.connected and silence.failure.permanent:
-        return silence.failure
-    reason, detail = silence.failure.reason, silence.failure.detail
-    if not (silence.connected and host.has_answered):
+    if no_reply.connected and no_reply.failure.permanent:
+        return no_reply.failure
+    reason, detail = no_reply.failure.reason, no_reply.failure.detail
+    if not (no_reply.connected and host.has_answered):
         detail = with_host_marked(url, detail)
-    if network is Network.WORKS and not (host.has_answered or silence.connected):
+    if network is Network.WORKS and not (host.has_answered or no_reply.connected):
         # When DNS gives no answer, a local cache may have let the check pass during an outage.
         failure = RowError(reason, detail, permanent=reason != "dns_failed")
         host.write_off(url.scheme, failure)
@@ -126,5 +126,5 @@ def _verdict(silence: Silence, network: Network, url: URL, host: Host) -> RowErr
     # A host that serves http may well have no https, or a broken one.
     if network is Network.WORKS and reason == "tls_error":
         return RowError(reason, detail)
-    passing = {"no_such_host": "dns_failed", "connection_refused": "connection_failed"}
-    return RowError(passing.get(reason, reason), detail, permanent=False)
+    transient = {"no_such_host": "dns_failed", "connection_refused": "connection_failed"}
+    return RowError(transient.get(reason, reason), detail, permanent=False)

@@ -14,7 +14,7 @@ from caption_assets.sources import names
 from caption_assets.sources.base import Shard
 from caption_assets.sources.discovery import Found
 from caption_assets.sources.folders import sidecars
-from caption_assets.sources.folders.described import Named, NamedRows, loose
+from caption_assets.sources.folders.described import NamedFiles, NamedRows, loose
 from caption_assets.sources.formats import SourceFile
 from caption_assets.sources.tables.metadata import read_metadata_file
 from caption_assets.sources.zips.members import read_directory
@@ -49,7 +49,7 @@ class Neighbours:
         for name in members:
             for file, cells, values in by_name.get(name, ()):
                 paths = tuple(members.get(loose(cell), cell) for cell in cells)
-                named = Named.of(paths, values, self._settings)
+                named = NamedFiles.of(paths, values, self._settings)
                 rows[named] = values | rows.get(named, {})
                 used[file] = None
         return rows, list(used)

@@ -9,10 +9,10 @@ from caption_assets.errors import RowError
 from caption_assets.media.video import MAX_CLIP_BYTES
 from caption_assets.sources import names
 from caption_assets.sources.base import Clip, Row, Shard
+from caption_assets.sources.byte_ranges import BATCH_BYTES, REMOTE_GAP, read_spans
 from caption_assets.sources.clips.spans import as_span
 from caption_assets.sources.folders import sidecars
 from caption_assets.sources.formats import Context, SourceFile
-from caption_assets.sources.spans import BATCH_BYTES, REMOTE_GAP, read_spans
 from caption_assets.sources.trees.base import check_size, expect
 from caption_assets.sources.zips import index
 from caption_assets.sources.zips.index import ZipRow

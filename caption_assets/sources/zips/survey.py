@@ -11,7 +11,7 @@ from caption_assets.settings.source import SourceSettings
 from caption_assets.sources import clutter, names, unread
 from caption_assets.sources.discovery import Found
 from caption_assets.sources.folders import entries, sidecars
-from caption_assets.sources.folders.batches import Picture
+from caption_assets.sources.folders.batches import ListedFile
 from caption_assets.sources.folders.described import Descriptions, as_json
 from caption_assets.sources.formats import Context, SourceFile, Survey, Tree
 from caption_assets.sources.settling import Settling
@@ -78,7 +78,7 @@ def survey(
 
 def _pictures(
     zip: ZipTree, files: list[SourceFile], settings: SourceSettings, settling: Settling
-) -> list[Picture]:
+) -> list[ListedFile]:
     """A look at a member's first bytes unpacks it whole, so only a bare name gets one."""
     not_rows = clutter.find(zip.members, settings.image_columns)
     files = [
