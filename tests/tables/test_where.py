@@ -47,6 +47,7 @@ def picks(expression, records):
         ("len(list_filter(x, lambda t: t > 1)) = 1", [[1, 2], [3, 4], "a"], [0]),
         ("x.w > 5 OR key = 'cats/2.jpg'", [{"w": 6}, {"w": "10"}, {"h": 9}, {}, 7], [0, 1, 2]),
         ("x->>'w' = 'a'", ['{"w": "a"}', "{"], [0]),
+        ("(x->>'w') > 5.5", ['{"w": "10"}', '{"w": 5.54}', '{"w": 5.5}', '{"w": "a"}'], [0, 1]),
         ("CASE WHEN x > 5 THEN true ELSE false END", ["10", "1"], [0]),
         ("key LIKE '%/1.jpg' -- the second", [0, 0], [1]),
         ("hash(key) % 1 = 0", [0, 0], [0, 1]),
