@@ -4,7 +4,9 @@ import asyncio
 import functools
 import time
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from caption_assets.engines import faults, limits
 from caption_assets.engines.attribution import FaultAttributor

@@ -1,8 +1,10 @@
 """What the pipeline asks of an engine."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from typing import Any, Protocol
+
+import msgspec
+from msgspec.structs import replace
 
 from caption_assets.digests import digest
 from caption_assets.engines.verdict import Reply, Verdict
@@ -14,8 +16,7 @@ Notify = Callable[[str], None]
 """Tells the user one line, such as that a model is loading."""
 
 
-@dataclass(frozen=True, slots=True)
-class Call:
+class Call(msgspec.Struct, frozen=True):
     """One prompt of one stage, filled in for one row."""
 
     prompt: str
@@ -63,8 +64,7 @@ class AskingStage(Protocol):
     def judge(self, reply: Reply, call: Call) -> Verdict: ...
 
 
-@dataclass(frozen=True, slots=True)
-class Question:
+class Question(msgspec.Struct, frozen=True):
     """One prompt of one stage, for one row."""
 
     stage: AskingStage
@@ -75,8 +75,7 @@ class Question:
     """Asks the server to look at the pictures closely, at a higher cost."""
 
 
-@dataclass(frozen=True, slots=True)
-class Answer:
+class Answer(msgspec.Struct, frozen=True):
     """The last reply to a question: a caption, or the fault left when its attempts ran out."""
 
     verdict: Verdict

@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import msgspec
@@ -18,8 +17,7 @@ _FRAMES_FOLLOW = "These are frames of one video, in order."
 _REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking")
 
 
-@dataclass(frozen=True, slots=True)
-class ChatCompletion:
+class ChatCompletion(msgspec.Struct, frozen=True):
     """A server's reply to a chat request."""
 
     reply: Reply

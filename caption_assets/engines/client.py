@@ -7,12 +7,12 @@ import re
 import sys
 import urllib.request
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
+from msgspec.structs import replace
 from yarl import URL
 
 from caption_assets.engines import faults, limits, ollama

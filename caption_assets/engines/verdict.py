@@ -1,10 +1,9 @@
 """What a model replied, and what the quality rules made of it."""
 
-from dataclasses import dataclass
+import msgspec
 
 
-@dataclass(frozen=True, slots=True)
-class Token:
+class Token(msgspec.Struct, frozen=True):
     """One token of a reply."""
 
     text: str
@@ -12,8 +11,7 @@ class Token:
     """The tokens that were likeliest in its place, each with its probability."""
 
 
-@dataclass(frozen=True, slots=True)
-class Reply:
+class Reply(msgspec.Struct, frozen=True):
     """What the model answered to one request, before any rule has judged it."""
 
     text: str
@@ -27,8 +25,7 @@ class Reply:
     """Empty unless the request asked for token probabilities, and the server gave them."""
 
 
-@dataclass(frozen=True, slots=True)
-class Verdict:
+class Verdict(msgspec.Struct, frozen=True):
     """What the quality rules made of one reply: a caption, or the fault that it has."""
 
     text: str = ""

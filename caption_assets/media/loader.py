@@ -1,7 +1,6 @@
 """The one media loader: it fetches and hashes a row's pictures, and decodes them when asked."""
 
 import asyncio
-import dataclasses
 import hashlib
 import threading
 from collections.abc import Callable, Sequence
@@ -212,7 +211,7 @@ class RowMedia:
         self._hold(_CLIP_WEIGHT if self.is_clip else sum(map(len, files)))
         if assumed != [info.sha256 for info in infos]:
             self.info = tuple(infos)
-            if not self.agrees_with_list(self.info):
+            if any(self._listed) and not self.agrees_with_list(self.info):
                 raise RowError(
                     "sha256_mismatch",
                     f"The download's hash is {self.info[0].sha256}, and the list says "
@@ -266,7 +265,7 @@ class RowMedia:
         """What a model is sent: each picture, or its tiles in reading order."""
         sent = []
         for one in await self.whole():
-            sent += [dataclasses.replace(one, data=tile, tiles=()) for tile in one.tiles] or [one]
+            sent += [replace(one, data=tile, tiles=()) for tile in one.tiles] or [one]
         return sent
 
     @property
@@ -280,7 +279,7 @@ class RowMedia:
         for number, one in enumerate(self._prepared):
             if one.tiles:
                 flags = tuple(ILLEGIBLE if flag == TILED else flag for flag in one.flags)
-                self._prepared[number] = dataclasses.replace(one, tiles=(), flags=flags)
+                self._prepared[number] = replace(one, tiles=(), flags=flags)
         return had_tiles
 
     def describe(self, seen: Sequence[Prepared | PictureInfo]) -> None:
@@ -298,7 +297,8 @@ class RowMedia:
 
     def _hold(self, size: int, downloads: int = 0, prepared: int = 0) -> None:
         before, self._held = self._held, (size, downloads, prepared)
-        self._on_held(size - before[0], downloads - before[1], prepared - before[2])
+        if before != self._held:
+            self._on_held(size - before[0], downloads - before[1], prepared - before[2])
 
 
 def _size(picture: Picture) -> int:

@@ -8,7 +8,6 @@ import msgspec
 from msgspec.structs import replace
 
 from caption_assets.errors import RowError
-from caption_assets.host import host_name
 from caption_assets.logins import without_logins
 from caption_assets.media.info import PictureInfo
 from caption_assets.media.loader import RowMedia
@@ -40,6 +39,7 @@ class RowWork:
     prior: Record | None
     media: RowMedia
     run_id: str
+    host: str
     outputs: list[Output] = field(default_factory=list)
     metadata: str = "{}"
     redo: int = 0
@@ -112,7 +112,7 @@ class RowWork:
             pictures=pictures,
             metadata=self.metadata,
             time=datetime.now(UTC),
-            host=host_name(),
+            host=self.host,
             run_id=self.run_id,
             outputs=outputs,
         )

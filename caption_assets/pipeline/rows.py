@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache, partial
 from typing import Self
-from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
@@ -13,6 +12,7 @@ from caption_assets.digests import digest
 from caption_assets.engines.base import Answer, Call, Notify, Question
 from caption_assets.engines.verdict import Reply, Verdict
 from caption_assets.errors import RowError
+from caption_assets.host import host_name
 from caption_assets.media.image.flags import PICTURE_FLAGS
 from caption_assets.media.info import PictureInfo
 from caption_assets.media.loader import MediaChanged, MediaLoader, RowMedia
@@ -53,11 +53,12 @@ class RowPipeline:
         self._placeholders = set(snapshot.settings.placeholders)
         self._options = options
         self._notify = notify
+        self._host = host_name()
         self._reuse = reuse
         self._loader = MediaLoader(snapshot.settings, notify, lambda: reuse.recent_urls)
         self._look_ups = LookUps(reuse.own, reuse.journal)
         self._borrower = Borrower(snapshot, reuse)
-        self._turns: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()
+        self._last_in_line: dict[int, asyncio.Future[None]] = {}
         self._keep_originals = not all(stage.uses_engine for stage in recipe.stages)
         columns = snapshot.manifest.listing.columns
         self._conditions = {
@@ -83,7 +84,7 @@ class RowPipeline:
         pictures, row.pictures = row.pictures, []
         keep = self._keep_originals
         media = RowMedia(pictures, self._loader, keep_originals=keep, on_held=on_held)
-        return RowWork(row, chunk, prior, media, self._options.run_id)
+        return RowWork(row, chunk, prior, media, self._options.run_id, self._host)
 
     async def finish(self, work: RowWork, ask: Ask) -> Record:
         """Raises only for a fault of the whole job."""
@@ -127,7 +128,7 @@ class RowPipeline:
         return any(picture.sha256 in self._placeholders for picture in pictures)
 
     async def _walk(self, work: RowWork, ask: Ask) -> Record:
-        if self._has_placeholder(work.media.info):
+        if self._placeholders and self._has_placeholder(work.media.info):
             raise RowError("placeholder", "Its hash is listed under `placeholders`.")
         row = StepInput(
             work.row.key, work.row.metadata, {}, work.media, ask, work.row.zip_name, self._notify
@@ -135,8 +136,10 @@ class RowPipeline:
         for stage in self._recipe.stages:
             is_due = not self._conditions or await self._is_due(stage, row)
             # One call after another: the engine is kept full by other rows.
-            calls = stage.calls(row) if is_due else ()
-            row.earlier[stage] = [await self._outcome(work, stage, call, row) for call in calls]
+            texts = []
+            for call in stage.calls(row) if is_due else ():
+                texts.append(await self._outcome(work, stage, call, row))
+            row.earlier[stage] = texts
         caption = self._recipe.caption_stage
         if not row.earlier[caption]:
             detail = f"A `when` kept the row from the stage '{caption.name}'."
@@ -172,12 +175,17 @@ class RowPipeline:
     async def _text(self, work: RowWork, stage: Stage, call: Call, row: StepInput) -> str | None:
         content, call = content_hash(work.media.info), with_frames(stage, call, row)
         marks = call.fingerprint, _failure_mark(stage, call)
-        key, failure_key = (output_key(content, mark, call.prompt) for mark in marks)
+        key = output_key(content, marks[0], call.prompt)
         detail = "The same picture and prompt broke this rule before."
         # Rows with the same picture take turns, so that only the first is paid for.
-        async with self._turns.setdefault(key, asyncio.Lock()):
-            rows = await self._look_ups.find(key, failure_key)
-            found = outputs_among([*rows, *_prior_row(work)], content, marks, call.prompt)
+        ahead = self._last_in_line.get(key)
+        turn = self._last_in_line[key] = asyncio.get_running_loop().create_future()
+        try:
+            if ahead:
+                await asyncio.wait([ahead])
+            rows = await self._look_ups.find(key, output_key(content, marks[1], call.prompt))
+            rows += _prior_row(work)
+            found = outputs_among(rows, content, marks, call.prompt) if rows else []
             if stage.uses_engine and work.may_be_new:
                 work.may_be_new = False
                 if self.edits.has_edits and not found:
@@ -195,6 +203,10 @@ class RowPipeline:
                 now = datetime.now(UTC)
                 self._reuse.journal.remember(StoredRow(work.redo, now, work.media.info, (output,)))
             work.outputs.append(output)
+        finally:
+            turn.set_result(None)
+            if self._last_in_line.get(key) is turn:
+                del self._last_in_line[key]
         if output.text is None:
             raise RowError(output.flags[0], detail)
         return None if NULL in output.flags else output.text

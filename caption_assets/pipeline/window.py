@@ -23,6 +23,7 @@ class Window:
         # A request in flight holds its pictures again, in base64.
         self._most_in_all = usable_memory() // 8
         self._downloads = 0
+        self._is_full = False
         self.resize()
 
     def add(self, size: int = 0, downloads: int = 0, prepared: int = 0, *, rows: int = 0) -> None:
@@ -31,11 +32,13 @@ class Window:
         self._bytes += size
         self._prepared += prepared
         self._downloads += downloads
-        if self._has_room():
+        if self._is_full and self._has_room():
+            self._is_full = False
             self._changed.set()
 
     async def room(self) -> None:
         while not self._has_room():
+            self._is_full = True
             self._changed.clear()
             await self._changed.wait()
 

@@ -70,11 +70,11 @@ class Stage(ABC):
             )
         self.settings = own
 
-    @property
+    @cached_property
     def name(self) -> str:
         return self.settings.name
 
-    @property
+    @cached_property
     def field(self) -> str:
         """What templates, exports and the results table call its outputs."""
         return self.settings.output_field or self.name

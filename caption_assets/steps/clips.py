@@ -1,6 +1,6 @@
 """What keeps the outputs for a clip apart from those for other frames of it."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from caption_assets.digests import digest
 from caption_assets.engines.base import Call

@@ -5,8 +5,9 @@ Importing this package loads no codec: sources use it only to tell pictures from
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
+
+import msgspec
 
 from caption_assets.errors import RowError
 from caption_assets.media.image.limits import MAX_PICTURE_BYTES, MAX_PIXELS
@@ -44,8 +45,7 @@ _QUICK_BYTES = 32 << 10
 """Checking a JPEG of this size takes about as long as handing it to a thread and back."""
 
 
-@dataclass(frozen=True, slots=True)
-class Prepared:
+class Prepared(msgspec.Struct, frozen=True):
     """A picture that is ready to send. The size and format are the original's, when upright."""
 
     data: bytes

@@ -1,9 +1,10 @@
 """The chat step: each prompt goes to a vision-language model, and the quality rules judge it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
+
+from msgspec.structs import replace
 
 from caption_assets.digests import digest
 from caption_assets.engines.base import Answer, Call, Question

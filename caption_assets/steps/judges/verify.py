@@ -1,9 +1,10 @@
 """The verify step: each sentence is put to a model as a yes-or-no question about the picture."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from caption_assets.engines import engine_identity, engine_kind
 from caption_assets.engines.base import Answer, Call, Question
