@@ -1,4 +1,4 @@
-"""Caption image datasets with a vision-language model, with every row accounted for."""
+"""Caption images and videos with a vision-language model, with every row accounted for."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -111,12 +111,12 @@ class DatasetFlags:
     ] = None
     url_column: Annotated[list[str] | None, _source("The column of the URLs. Repeatable.")] = None
     picture_root: Annotated[str | None, _source("Where a table's file paths may lead.")] = None
-    allow_private_hosts: Annotated[
-        bool | None, _source("Download from private addresses too.", "--allow-private-hosts")
-    ] = None
+    allow_private_hosts: Annotated[bool | None, _source("Download from private addresses too.")] = (
+        None
+    )
     trust_proxy_dns: Annotated[
         bool | None,
-        _source("Let the proxy fetch host names that do not resolve here.", "--trust-proxy-dns"),
+        _source("Let the proxy fetch host names that do not resolve here."),
     ] = None
     subset: Annotated[str | None, _source("The Hub dataset's subset.")] = None
     split: Annotated[str | None, _source("The dataset's split.")] = None

@@ -21,6 +21,10 @@ run_queue:
         applyLimitPerUniqueValue: true
       limit: 1
 
+run_retries:
+  # Only runs that ask for it are retried: those of `backfill`, if their process dies.
+  enabled: true
+
 run_monitoring:
   enabled: true
   start_timeout_seconds: 600

@@ -78,3 +78,8 @@ def test_ray_gives_an_export_no_gpu_and_leaves_a_run_that_it_did_not_launch(expo
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout.splitlines()[-1]) == [[None, 1], "RUNNING"]
+
+
+@pytest.mark.parametrize("cluster", ["postgres", "ray"])
+def test_a_clusters_home_retries_a_backfills_dead_runs(cluster):
+    assert yaml.safe_load(deployed(f"{cluster}/dagster.yaml"))["run_retries"] == {"enabled": True}

@@ -140,6 +140,10 @@ def test_private_hosts_are_refused_until_they_are_allowed(endpoint, host):
     cli("run", source, "--allow-private-hosts")
     assert status("urls")["captioned"] == 3
 
+    url_list(map(host.url, range(4)))
+    cli("run", source, "--no-allow-private-hosts", code=None)
+    assert (status("urls")["reasons"], len(host.requests)) == ({"private_host": 1}, 3)
+
 
 def test_a_network_that_goes_down_marks_no_row_dead(endpoint, host, monkeypatch):
     """CASES img2dataset#452."""

@@ -7,6 +7,7 @@ from tests.support.cli import cli
 from tests.support.datasets import caption_missing, captioned, tally
 from tests.support.endpoint import completion
 from tests.support.pictures import write_folder, write_parquet
+from tests.trust.printed import printed_command
 
 
 def asked(endpoint):
@@ -74,3 +75,11 @@ def test_no_selector_or_no_match_is_an_error(tmp_path, endpoint):
     assert "Its reasons: refusal" in cli("redo", "set", "--reason", "refused", code=2).text
     assert tally(snapshot).missing == 0
     assert "same text" not in cli("redo", "set", "--key", "*", "--no-run").text
+
+
+def test_the_command_that_follows_no_run_captions_only_the_chosen_rows(tmp_path, endpoint):
+    captioned(write_parquet(tmp_path / "all.parquet", range(10)), endpoint, options={"limit": 3})
+    endpoint.reset()
+    text = cli("redo", "set", "--match", "number 1.", "--no-run").text
+    cli(*printed_command(text, "Next:"), code=None)
+    assert asked(endpoint) == [1]

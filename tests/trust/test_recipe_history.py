@@ -166,3 +166,8 @@ def test_a_summary_names_the_command_that_retries_failures_that_may_pass(endpoin
     endpoint.script = None
     assert "may pass" not in cli(*retry).out
     assert status("photos", *store)["reasons"] == {"empty_file": 1}
+
+
+def test_history_accounts_for_skipped_rows(photos):
+    cli("add", "set", "--where", "key = '00001.jpg'")
+    assert "1 captioned, 0 failed, 2 skipped, 0 missing; 2 more" in cli("history", "set").text

@@ -96,9 +96,10 @@ def _described(snapshot: "Snapshot", saved: "SavedRecipe") -> dict[str, Any]:
 
 
 def _show(recipe: dict[str, Any]) -> None:
-    counts = ", ".join(f"{recipe[name]:,} {name}" for name in ("captioned", "failed", "missing"))
+    shown = ["captioned", "failed", *(["skipped"] if recipe["skipped"] else []), "missing"]
+    counts = ", ".join(f"{recipe[name]:,} {name}" for name in shown)
     if recipe["filtered_out"]:
-        counts += f"; {recipe['filtered_out']:,} more captioned, but left out by `where`"
+        counts += f"; {recipe['filtered_out']:,} more captioned, but left out by `where` or `skip`"
     say(f"{recipe['id']}{' (in force)' if recipe['in_force'] else ''}: {counts}", style="bold")
     for stage in recipe["stages"]:
         label = f"{stage['name']} " if len(recipe["stages"]) > 1 else ""

@@ -75,7 +75,7 @@ def redo(
     if marked.last is None:
         return
     if no_run:
-        say(f"Next: {command_line('run', snapshot.name, store=store)}")
+        say(f"Next: {command_line('redo', snapshot.name, '--resume', store=store)}")
         return
     # Without a limit, redoing one row of a trial of 100 would go on to caption the other million.
     limit = missing_up_to(snapshot, marked.last)
