@@ -57,7 +57,7 @@ class SourceColumns:
         self._last_video: dict[object, LocalClip] = {}
 
     def declared_schema(self, shard: Shard) -> pa.Schema | None:
-        """None unless the shard is a Parquet or Arrow file that can be read."""
+        """None unless the shard is a Parquet, Arrow or Lance table that can be read."""
         if typed.declares_types(shard):
             with suppress(SourceError):
                 return self._declared(shard, []).schema

@@ -72,7 +72,7 @@ class CaptionTable:
         return self.reader().__arrow_c_stream__(requested_schema)
 
     def _source_schema(self) -> pa.Schema:
-        """Only Parquet and Arrow files declare their types. For the rest, it takes one pass."""
+        """Only Parquet, Arrow and Lance declare their types. For the rest, it takes one pass."""
         with closing(SourceColumns(self._snapshot, self._pictures)) as source:
             schemas = [(shard, source.declared_schema(shard)) for shard in self._snapshot.shards]
         declared = typed.common_schema(schema for _, schema in schemas if schema is not None)
