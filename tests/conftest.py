@@ -28,6 +28,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def quick_dagster_homes():
+    from tests.support import dagster_homes  # Not before telemetry is off.
+
+    dagster_homes.read_migrations_once()
+    dagster_homes.reuse_engines()
+
+
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

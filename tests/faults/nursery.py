@@ -17,6 +17,7 @@ from pathlib import Path
 import psutil
 
 from tests.faults import hooks
+from tests.support.dagster_homes import read_migrations_once
 from tests.support.needs import CHECKOUT, eventually
 
 _PRELOADED = """
@@ -123,6 +124,7 @@ def _serve():
     """Returns only in a forked child, with that child's order."""
     for name in _PRELOADED.split():
         importlib.import_module(name)
+    read_migrations_once()
     gc.freeze()
     for line in sys.stdin:
         order = json.loads(line)

@@ -1,5 +1,6 @@
 """The command line, as a user runs it: in a process of its own, or in this one for speed."""
 
+import functools
 import json
 import os
 import signal
@@ -9,13 +10,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
-from typer.testing import CliRunner
+from typer import testing
 
 from caption_assets.cli import app
 from caption_assets.errors import CaptionAssetsError
 
 PROGRAM = [sys.executable, "-m", "caption_assets"]
 DG = [str(Path(sys.executable).with_name("dg"))]
+
+# Otherwise the parser of every command is built anew for each call of `cli`.
+testing._get_command = functools.cache(testing._get_command)
 
 
 @dataclass
@@ -33,7 +37,7 @@ def cli(*words, code=0):
     """Run a command in this process, and check its exit status unless `code` is None."""
     before = signal.getsignal(signal.SIGTERM)
     with mock.patch.dict(os.environ):
-        result = CliRunner().invoke(app, list(map(str, words)), prog_name="caption-assets")
+        result = testing.CliRunner().invoke(app, list(map(str, words)), prog_name="caption-assets")
     signal.signal(signal.SIGTERM, before)
     outcome = Outcome(result.exit_code, result.stdout, result.stderr)
     if isinstance(result.exception, CaptionAssetsError):
