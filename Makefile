@@ -5,8 +5,10 @@ BIN := .venv/bin
 ENGINE ?= auto
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PINNED := --constraint constraints.txt
+# One more than the cores, because a test spends part of its time waiting.
+TEST_WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(os.cpu_count() + 1, 8))')
 
-.PHONY: demo test test-heavy lint faults bench
+.PHONY: demo test test-heavy bytecode lint faults bench
 
 # The machine is checked first, because an engine is gigabytes to download.
 demo: .venv/.with-demo
@@ -15,12 +17,17 @@ demo: .venv/.with-demo
 	$(BIN)/caption-assets run demo/photos --name demo --engine $(ENGINE)
 	@echo "For the commands above to be found: source $(BIN)/activate"
 
-test: .venv/.with-test
-	$(BIN)/python -m pytest -q -m "not heavy" --numprocesses auto --maxprocesses 8 --dist worksteal
+test: .venv/.with-test bytecode
+	$(BIN)/python -m pytest -q -m "not heavy" --numprocesses $(TEST_WORKERS) --dist worksteal
 
 # Real models, vLLM, Chromium and the clusters' servers. .ci/run shows what to install first.
-test-heavy: .venv/.with-test .venv/.with-cpu
-	$(BIN)/python -m pytest -q -m heavy --durations 15
+test-heavy: .venv/.with-test .venv/.with-cpu bytecode
+	$(BIN)/python -m pytest -q -m "heavy and not real_model" --durations 15 --numprocesses 2 --dist worksteal
+	$(BIN)/python -m pytest -q -m real_model --durations 5
+
+# Where PYTHONDONTWRITEBYTECODE is set, each process that a test starts would compile these anew.
+bytecode: | $(BIN)/python
+	$(BIN)/python -m compileall -q caption_assets tests/support
 
 lint: .venv/.with-lint .venv/.with-test .venv/.with-cpu
 	$(BIN)/ruff check .

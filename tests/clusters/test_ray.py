@@ -20,7 +20,7 @@ from tests.support.cli import cli, status
 from tests.support.daemon import open_home, running_ui
 from tests.support.vllm import REAL_ENGINE, real_environment, running
 
-pytestmark = [pytest.mark.heavy, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.heavy, pytest.mark.real_model, pytest.mark.timeout(1800)]
 
 
 @pytest.fixture(scope="module")

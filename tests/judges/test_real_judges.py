@@ -15,7 +15,7 @@ from tests.judges.helpers import MATCH, column, flags
 from tests.local_engines.runs import picture_part
 from tests.support.pictures import painted
 
-pytestmark = pytest.mark.heavy
+pytestmark = [pytest.mark.heavy, pytest.mark.real_model]
 
 CAT, COFFEE = "A close-up of a tabby cat.", "A cup of coffee on a saucer."
 

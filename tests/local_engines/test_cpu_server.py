@@ -10,7 +10,7 @@ from caption_assets.engines.local.models import SMALL_CPU_MODEL
 from caption_assets.errors import JobError
 from tests.local_engines.runs import picture_part, post, servers_for
 
-pytestmark = pytest.mark.heavy
+pytestmark = [pytest.mark.heavy, pytest.mark.real_model]
 
 STORY = "Tell me a long story about the sea."
 

@@ -17,7 +17,7 @@ from tests.support.cli import status
 from tests.support.vllm import REAL_ENGINE, real_environment
 from tests.video.clips import REAL_SUBJECTS, check_real_clips, link_real_clips
 
-pytestmark = [pytest.mark.heavy, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.heavy, pytest.mark.real_model, pytest.mark.timeout(1800)]
 
 SCHEMA = {
     "type": "object",

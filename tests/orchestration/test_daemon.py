@@ -18,7 +18,7 @@ from tests.support.needs import CHECKOUT, eventually
 from tests.support.pictures import write_parquet
 from tests.support.vllm import fake_vllm  # noqa: F401
 
-pytestmark = pytest.mark.heavy
+pytestmark = [pytest.mark.heavy, pytest.mark.timeout(1200)]
 
 GREEN = """{ assetNodes { assetKey { path } partitionStats { numMaterialized numPartitions } } }"""
 

@@ -13,7 +13,7 @@ from tests.support.datasets import asked
 from tests.support.needs import CHECKOUT, eventually
 from tests.support.pictures import write_parquet
 
-pytestmark = pytest.mark.heavy
+pytestmark = [pytest.mark.heavy, pytest.mark.timeout(1200)]
 
 PROJECT = """
 [project]

@@ -7,7 +7,7 @@ import pytest
 from tests.local_engines.runs import command, exported
 from tests.video.clips import check_real_clips, link_real_clips
 
-pytestmark = [pytest.mark.heavy, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.heavy, pytest.mark.real_model, pytest.mark.timeout(1800)]
 
 
 def test_the_flower_and_the_bottles_are_named(shared_data, monkeypatch):
