@@ -49,10 +49,6 @@ class RetryCursor(msgspec.Struct):
     def stored_in(cls, cursor: str | None) -> "RetryCursor":
         return msgspec.json.decode(cursor, type=cls) if cursor else cls()
 
-    @classmethod
-    def of(cls, cursor: str | None, state: str) -> "RetryCursor":
-        return cls.stored_in(cursor).for_state(state)
-
     def for_state(self, state: str) -> "RetryCursor":
         """The count of tries starts again when the state is another."""
         return self if self.state == state else RetryCursor(state, since=now(), watch=self.watch)
@@ -83,7 +79,7 @@ def follow_tick(
     retries = RetryCursor.stored_in(cursor)
     if retries.state != _UNSEEN or now() - retries.since > BLIND_SECONDS:
         version = _version_in_time(binding)
-        retries = RetryCursor.of(cursor, version) if version else RetryCursor(_UNSEEN, since=now())
+        retries = retries.for_state(version) if version else RetryCursor(_UNSEEN, since=now())
     # A source can return to an earlier version, so the change is named by its time as well.
     change = digest(retries.state, retries.since)
     if instance.get_run_records(dg.RunsFilter(tags={FOLLOWED_TAG: change}), limit=1):

@@ -7,8 +7,11 @@ import json
 import urllib.request
 from collections.abc import Sequence
 from contextlib import suppress
+from http.client import HTTPException
 from typing import Any
 from urllib.parse import urlsplit
+
+import msgspec
 
 from caption_assets.digests import digest
 from caption_assets.errors import CaptionAssetsError
@@ -21,6 +24,13 @@ from caption_assets.store.snapshot import Snapshot
 
 _SENSORS = """{ repositoriesOrError { ... on RepositoryConnection { nodes {
     location { name } sensors { tags { key value } } } } } }"""
+
+
+class _Reply(msgspec.Struct):
+    """GraphQL's envelope."""
+
+    data: dict[str, Any] | None = None
+    errors: list[dict[str, Any]] | None = None
 
 
 class WebserverError(CaptionAssetsError):
@@ -43,12 +53,14 @@ class Webserver:
         try:
             request = urllib.request.Request(f"{self.url}/graphql", body, headers)
             with self._opener.open(request, timeout=seconds) as response:
-                reply = json.load(response)
-        except (OSError, ValueError) as error:
+                reply = msgspec.json.decode(response.read(), type=_Reply)
+        # Another program may have taken the port, and can answer anything.
+        except (OSError, ValueError, HTTPException) as error:
             raise WebserverError(f"Dagster's UI at {self.url} does not answer: {error}.") from None
-        if reply.get("errors"):
-            raise WebserverError(f"Dagster's UI refused: {reply['errors'][0].get('message')}")
-        return reply["data"]
+        if reply.errors or not reply.data:
+            cause = reply.errors[0].get("message") if reply.errors else "it sent no data"
+            raise WebserverError(f"Dagster's UI refused: {cause}")
+        return reply.data
 
     def locations(self, store: Store) -> dict[str, bool]:
         """The code locations that were built from this store, and whether each is up to date."""

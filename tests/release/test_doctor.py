@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from caption_assets.steps.judges import match
 from tests.support.cli import cli, finish, start
 from tests.support.datasets import added
 from tests.support.endpoint import StandIn
@@ -73,6 +74,13 @@ def test_a_missing_engine_is_a_problem_only_for_a_dataset_that_needs_it(
     monkeypatch.setattr(sys, "executable", os.path.abspath("python"))
     assert re.match(r"problem.*local.*pip install.*\[vllm\]", findings(code=1)["vllm engine"])
     assert findings("remote", code=0)["vllm engine"].startswith("note")
+
+
+def test_a_match_stage_needs_torch_whatever_the_engine(photos, endpoint, monkeypatch):
+    monkeypatch.setattr(match, "NEEDS", ())  # So that the dataset can be added without torch.
+    added(photos, endpoint, "scored", check=True)
+    monkeypatch.setitem(sys.modules, "torch", None)
+    assert re.match(r"problem.*scored.*pip install.*\[cpu\]", findings(code=1)["cpu engine"])
 
 
 def test_pyav_is_needed_only_for_clips(photos, endpoint, monkeypatch):

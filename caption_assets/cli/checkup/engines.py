@@ -25,6 +25,7 @@ from caption_assets.errors import JobError, UsageError
 from caption_assets.extras import install_line
 from caption_assets.settings.dataset import Settings
 from caption_assets.settings.engine import EndpointSettings
+from caption_assets.steps.judges.match import MatchStage
 from caption_assets.steps.plan import plan_recipe
 
 
@@ -78,12 +79,14 @@ def _not_installed(kind: str, datasets: Mapping[str, Settings]) -> Finding:
 
 
 def _users(kind: str, datasets: Mapping[str, Settings]) -> list[str]:
-    return [
-        name
-        for name, settings in datasets.items()
-        if kind
-        in {engine_kind(s.settings, settings.engine) for s in plan_recipe(settings).chat_stages}
-    ]
+    return [name for name, settings in datasets.items() if kind in _kinds_needed(settings)]
+
+
+def _kinds_needed(settings: Settings) -> set[str]:
+    """A match stage runs on the cpu engine's packages, wherever the captions are written."""
+    recipe = plan_recipe(settings)
+    kinds = {"cpu" for stage in recipe.stages if isinstance(stage, MatchStage)}
+    return kinds | {engine_kind(stage.settings, settings.engine) for stage in recipe.chat_stages}
 
 
 def given_endpoints(urls: Sequence[str]) -> list[EndpointSettings]:
