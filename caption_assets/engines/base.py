@@ -16,6 +16,25 @@ Notify = Callable[[str], None]
 """Tells the user one line, such as that a model is loading."""
 
 
+class Steering(msgspec.Struct, frozen=True):
+    """A plainer prompt, and the first words of the reply, which the model goes on from."""
+
+    prompt: str
+    prefill: str
+    sampling: Mapping[str, Any] = {}
+    """For what the recipe leaves unset."""
+    after: int = 1
+    """How many tries the recipe's own prompt gets first."""
+    is_list: bool = False
+    """The prefill is the heading of a list, and no part of the caption."""
+
+    def whole_reply(self, continuation: str) -> str:
+        if self.is_list:
+            return continuation.strip().removesuffix(".")
+        # The prefill alone is no caption, though it has the name that the rules look for.
+        return self.prefill + continuation if any(map(str.isalnum, continuation)) else ""
+
+
 class Call(msgspec.Struct, frozen=True):
     """One prompt of one stage, filled in for one row."""
 
@@ -34,6 +53,8 @@ class Call(msgspec.Struct, frozen=True):
     """The text that a `match` or `verify` stage is to score."""
     is_clip: bool = False
     """Whether the prompt follows a clip's frames and their times."""
+    steering: Steering | None = None
+    """Only servers that we start are steered, since few others take a prefill."""
 
     def sampled(self, number: int) -> "Call":
         """Sample 0 is the call itself, so a caption that is already paid for is a candidate."""

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 import msgspec
 import pybase64
 
-from caption_assets.engines.base import Question
+from caption_assets.engines.base import Question, Steering
 from caption_assets.engines.usage import Usage
 from caption_assets.engines.verdict import Reply, Token
 from caption_assets.media.image import Prepared
 
 _FRAMES_FOLLOW = "These are frames of one video, in order."
+_CONTINUE = {"continue_final_message": True, "add_generation_prompt": False}
+"""vLLM's fields for a prefill, which the cpu engine takes too."""
 _REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking")
 
 
@@ -37,12 +39,19 @@ class Attempt(NamedTuple):
     """The rule that the reply before it broke."""
 
 
-def request_fields(attempt: Attempt, *, loosen: bool = True) -> dict[str, Any]:
+def request_fields(
+    attempt: Attempt, *, loosen: bool = True, steering: Steering | None = None
+) -> dict[str, Any]:
     """All of a request but the server's own part. `loosen` allows fields that we add."""
     question, retries, fault = attempt
     stage, call = question.stage.settings, question.call
+    prompt = call.retry_prompt if retries and call.retry_prompt else call.prompt
+    if steering:
+        prompt = steering.prompt
+        # While the prompt is new, the reply differs with no rise in temperature.
+        loosen = retries > steering.after or call.sample > 0
     sampling = question.stage.sampling_for(call, retries, fault, loosen=loosen)
-    prompt = _well_formed(call.retry_prompt if retries and call.retry_prompt else call.prompt)
+    prompt = _well_formed(prompt)
     content: Any = prompt
     if question.pictures:
         text = [{"type": "text", "text": prompt}]
@@ -57,6 +66,9 @@ def request_fields(attempt: Attempt, *, loosen: bool = True) -> dict[str, Any]:
     if call.system:
         messages.insert(0, {"role": "system", "content": _well_formed(call.system)})
     fields = {**sampling, "messages": messages}
+    if steering:
+        messages.append({"role": "assistant", "content": _well_formed(steering.prefill)})
+        fields = {**steering.sampling, **fields, **_CONTINUE}
     if stage.json_schema is not None:
         schema = {"name": "caption", "schema": stage.json_schema}
         fields["response_format"] = {"type": "json_schema", "json_schema": schema}

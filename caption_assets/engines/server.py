@@ -2,6 +2,7 @@
 
 import functools
 import time
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from caption_assets.engines import faults, limits, ollama
@@ -67,14 +68,23 @@ class Server:
         return completion
 
     async def _sample(self, attempt: Attempt, patience: int) -> ChatCompletion:
-        """Some models refuse a temperature, penalty or `logprobs` that we add. It goes without."""
+        """A request is sent again without our own sampling, `logprobs` or prefill, if refused."""
         stage = attempt.question.stage.name
-        fields = request_fields(attempt, loosen=stage not in self._plain_stages)
+        loosen = stage not in self._plain_stages
+        steering = attempt.question.call.steering if loosen and self.local else None
+        if steering and attempt.retries < steering.after:
+            steering = None
+        fields = request_fields(attempt, loosen=loosen, steering=steering)
         try:
-            return await self._metered(attempt.question, fields, patience)
+            completion = await self._metered(attempt.question, fields, patience)
         except (faults.Fatal, faults.RequestRejected):
             if fields == (plain := request_fields(attempt, loosen=False)):
                 raise
+        else:
+            if steering:
+                reply = replace(completion.reply, text=steering.whole_reply(completion.reply.text))
+                return replace(completion, reply=reply)
+            return completion
         await self._pool.next_turn(self)
         completion = await self._metered(attempt.question, plain, patience)
         self._plain_stages.add(stage)

@@ -59,6 +59,19 @@ def test_with_no_flag_and_no_gpu_most_subjects_are_named(shared_data, monkeypatc
     assert subjects_named(captions, shared_data) >= 15, captions
 
 
+def test_the_default_cpu_model_gives_tags_and_a_sentence_with_the_name(shared_data, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
+    Path("train/10_ohwx").mkdir(parents=True)
+    Path("train/10_ohwx/a.png").symlink_to(shared_data / "photos" / "chelsea.png")
+    stages = [{"name": "tags", "preset": "tags"}, {"name": "sentence", "preset": "character"}]
+    Path("recipe.yaml").write_text(yaml.safe_dump({"stages": stages}), "utf-8")
+    command("run", "train", "--config", "recipe.yaml")
+    (row,) = exported("train")
+    tags = row["outputs"]["tags"][0].split(", ")
+    assert "cat" in tags and len(tags) >= 3, tags
+    assert re.fullmatch(r"ohwx is( \S+){2,}", row["captions"][0])
+
+
 def test_real_vllm_names_most_subjects_and_keeps_to_a_schema(shared_data, monkeypatch):
     for name, value in (real_environment() | {"CUDA_VISIBLE_DEVICES": "-1"}).items():
         monkeypatch.setenv(name, value)

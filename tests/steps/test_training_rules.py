@@ -45,6 +45,19 @@ def test_prose_is_no_list_of_tags_unless_it_is_stored_already():
     assert stage.check_stored(Reply(PROSE, "stop"), (), call).text == PROSE
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("A cat is sleeping.", "not_tags"),
+        ("Cover subjects: cat, eyes, fur, nose.", "not_tags"),
+        ("1. Subjects: elephants\n2. Actions: drinking water\n3. Setting: savanna", "not_tags"),
+        ("cat, sleeping, style: watercolour, this is fine, red sofa", None),
+    ],
+)
+def test_a_short_sentence_or_a_form_is_no_list_of_tags(text, expected):
+    assert fault(text, preset="tags") == expected
+
+
 def test_a_subject_changes_only_a_recipe_that_names_it():
     assert plan(subject="rex").id == plan().id
     assert plan(preset="style", subject="rex").id != plan(preset="style", subject="max").id

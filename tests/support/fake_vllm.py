@@ -61,11 +61,16 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(404, {"error": {"message": message, "param": "model", "code": 404}})
         numbers, told = numbers_in(request), behaviour()
         gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
-        record("requests.jsonl", numbers=numbers, gpus=gpus, model=request["model"])
+        last = request.pop("messages")[-1]
+        prefill = last["content"] if request.get("continue_final_message") else None
+        record("requests.jsonl", numbers=numbers, gpus=gpus, prefill=prefill, **request)
+        if prefill and prefill not in told["replies"]:
+            return self.reply(400, {"error": {"message": "Cannot continue the message."}})
         if set(numbers) & set(told.get("poison", [])):
             os._exit(1)
         time.sleep(told.get("seconds", 0))
         text = f"A picture of number {' and '.join(map(str, numbers)) or 'none'}."
+        text = told["replies"].get(prefill or "", text)
         choice = {"message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
         usage = {"prompt_tokens": 70, "completion_tokens": 8}
         return self.reply(200, {"model": request["model"], "choices": [choice], "usage": usage})

@@ -96,12 +96,15 @@ class FakeVllm:
         """Before the product first looks: a process asks nvidia-smi once."""
         fake_gpus(self.folder, [81920] * count)
 
-    def behave(self, *, loading=False, failure=None, poison=(), seconds=0, refuse_length=None):
+    def behave(
+        self, *, loading=False, failure=None, poison=(), seconds=0, refuse_length=None, replies=()
+    ):
         """Stay `loading`; end at start with the text `failure`; die of the pictures numbered
         `poison`; take `seconds` over each request; end with the text `refuse_length` unless
-        --max-model-len is `auto`."""
+        --max-model-len is `auto`; give `replies`, which are by prefill ("" for none), and refuse
+        any other prefill."""
         told = {"loading": loading, "failure": failure, "poison": poison, "seconds": seconds}
-        told["refuse_length"] = refuse_length
+        told |= {"refuse_length": refuse_length, "replies": dict(replies)}
         draft = self.folder / "behaviour.new"
         draft.write_text(json.dumps(told), encoding="utf-8")
         draft.replace(self.folder / "behaviour.json")
@@ -113,7 +116,7 @@ class FakeVllm:
 
     @property
     def requests(self):
-        """Each has `numbers`, `gpus` and `model`."""
+        """Each has `numbers`, `gpus`, `prefill`, and the body's fields other than `messages`."""
         return self._read("requests.jsonl")
 
     def processes(self):

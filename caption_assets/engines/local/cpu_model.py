@@ -32,8 +32,9 @@ class Row:
         self.request, self.future = job
         turns, self.pictures = conversation(self.request)
         options = model.template_defaults | (self.request.chat_template_kwargs or {})
+        goes_on = self.request.continue_final_message
         self.text = model.processor.apply_chat_template(
-            turns, add_generation_prompt=True, **options
+            turns, add_generation_prompt=not goes_on, continue_final_message=goes_on, **options
         )
         self.prompt: list[int] = []
         self.limit = 0

@@ -63,6 +63,8 @@ class ChatRequest(Struct):
     stop: str | list[str] | None = None
     response_format: dict[str, Any] | None = None
     chat_template_kwargs: dict[str, Any] | None = None
+    continue_final_message: bool = False
+    """The last message is the start of the reply."""
     logprobs: bool | None = None
     top_logprobs: Annotated[int, Meta(ge=0, le=20)] | None = None
 

@@ -23,6 +23,7 @@ from caption_assets.steps.chat.presets import (
     preset_of,
     preset_options,
 )
+from caption_assets.steps.chat.steering import STEERED_PRESETS, steering_for
 from caption_assets.steps.column_types import TEXT
 from caption_assets.steps.functions import recorded
 from caption_assets.steps.templates import KEY_COLUMNS, as_text, key_columns, names_in, render
@@ -40,6 +41,8 @@ class ChatStage(Stage):
         super().__init__(own, settings, unnamed_model)
         self.settings = stage = _resolved(own, settings, unnamed_model)
         self._pictures = settings.pictures
+        presets = {prompt: preset_of(prompt) for prompt in stage.prompts}
+        self._steered_presets = {p: name for p, name in presets.items() if name in STEERED_PRESETS}
         self._unnamed_model = unnamed_model
         self._source = settings.source.location
         templates = [*stage.prompts, stage.system or "", stage.rules.retry_prompt or ""]
@@ -113,7 +116,11 @@ class ChatStage(Stage):
             mark = digest(self.fingerprint, system, repeat) if system or repeat else None
             filled = render(for_clips(prompt) if is_clip else for_pictures(prompt), values)
             fingerprint = mark or self.fingerprint
-            yield Call(filled, system, retry, fingerprint, position, required, is_clip=has_frames)
+            call = Call(filled, system, retry, fingerprint, position, required, is_clip=has_frames)
+            if preset := self._steered_presets.get(prompt):
+                steering = steering_for(preset, self.settings, values, is_clip=is_clip)
+                call = replace(call, steering=steering)
+            yield call
 
     async def run(self, call: Call, row: StepInput) -> Answer:
         pictures = [] if self.settings.text_only else await row.media.prepared()
