@@ -23,6 +23,8 @@ class Steering(msgspec.Struct, frozen=True):
     prefill: str
     sampling: Mapping[str, Any] = {}
     """For what the recipe leaves unset."""
+    order: str | None = None
+    """In place of the stage's `order` of text and pictures."""
     after: int = 1
     """How many tries the recipe's own prompt gets first."""
     is_list: bool = False

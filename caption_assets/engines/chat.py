@@ -61,7 +61,8 @@ def request_fields(
             text = [{"type": "text", "text": f"\n{prompt}"}]
             content = _with_times(question.pictures, pictures) + text
         else:
-            content = text + pictures if stage.order == "text_first" else pictures + text
+            order = (steering and steering.order) or stage.order
+            content = text + pictures if order == "text_first" else pictures + text
     messages = [{"role": "user", "content": content}]
     if call.system:
         messages.insert(0, {"role": "system", "content": _well_formed(call.system)})

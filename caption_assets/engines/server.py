@@ -2,8 +2,9 @@
 
 import functools
 import time
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from caption_assets.engines import faults, limits, ollama
 from caption_assets.engines.base import Question

@@ -67,10 +67,12 @@ def _source_for(example):
         write_folder(Path("photos"), [7])
 
 
-def _product(request):
+def _fitting_reply(request):
     if "response_format" in request.body:
         described = f"Number {request.numbers[0]}."
         return json.dumps({"category": "other", "colours": ["black"], "description": described})
+    if "short tags" in request.prompt:
+        return f"sign, number {request.numbers[0]}"
     return None
 
 
@@ -79,7 +81,7 @@ def test_each_example_captions_its_kind_of_source(example, endpoint, monkeypatch
     _source_for(example.stem)
     Path("examples").mkdir()
     Path("examples", example.name).write_bytes(example.read_bytes())
-    endpoint.script = _product
+    endpoint.script = _fitting_reply
     shown = re.findall(r"^# +(caption-assets .*)", example.read_text("utf-8"), re.MULTILINE)
     lines = shown or [f"caption-assets run ./photos --config examples/{example.name}"]
 

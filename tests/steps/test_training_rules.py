@@ -48,7 +48,9 @@ def test_prose_is_no_list_of_tags_unless_it_is_stored_already():
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("A cat is sleeping.", "not_tags"),
+        ("A cat is sleeping, curled up", "not_tags"),
+        ("Cat with green eyes.", "not_tags"),
+        ("sofa, cat with green eyes.", None),
         ("Cover subjects: cat, eyes, fur, nose.", "not_tags"),
         ("1. Subjects: elephants\n2. Actions: drinking water\n3. Setting: savanna", "not_tags"),
         ("cat, sleeping, style: watercolour, this is fine, red sofa", None),

@@ -19,8 +19,9 @@ def steering_for(
     media = "video" if is_clip else "image"
     if preset == "tags":
         prompt = f"Keywords for this {media}, separated by commas."
-        # Without the penalty, a small model goes round the same few tags.
-        return Steering(prompt, "Keywords:", {"frequency_penalty": 0.5}, is_list=True)
+        # A small model repeats its tags without the penalty, and writes prose in the other order.
+        sampling = {"frequency_penalty": 0.5}
+        return Steering(prompt, "Keywords:", sampling, order="picture_first", is_list=True)
     if not (name := as_text(values.get("subject")).strip()):
         return None
     # When SmolVLM does use the name unaided, it invents a person to go with it.

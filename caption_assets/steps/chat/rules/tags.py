@@ -20,7 +20,8 @@ def check(draft: ReplyDraft) -> RuleFault | None:
     asks_for_tags = draft.asked.preset == "tags" and draft.strings is None
     if not (asks_for_tags and draft.is_new and draft.rules.not_tags):
         return None
-    in_sentences = sum(map(count_words, filter(_is_sentence, _SEPARATOR.split(draft.text))))
+    tags = _SEPARATOR.split(draft.text)
+    in_sentences = sum(count_words(tag) for tag in tags if _is_sentence(tag, len(tags) == 1))
     is_form = len(_HEADING.findall(draft.text)) > 1 or "cover subjects" in draft.text.lower()
     if 2 * in_sentences <= count_words(draft.text) and not is_form:
         return None
@@ -31,5 +32,8 @@ def check(draft: ReplyDraft) -> RuleFault | None:
     )
 
 
-def _is_sentence(tag: str) -> bool:
-    return bool(_GRAMMAR.search(tag) and (count_words(tag) > _LONGEST_TAG or _VERB.search(tag)))
+def _is_sentence(tag: str, is_whole_reply: bool) -> bool:
+    if not _GRAMMAR.search(tag):
+        return False
+    is_long = count_words(tag) > _LONGEST_TAG
+    return is_long or bool(_VERB.search(tag)) or (is_whole_reply and tag.endswith("."))
