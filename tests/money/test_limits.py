@@ -180,9 +180,17 @@ def test_extra_processes_keep_to_the_runs_limit_and_lose_no_reply(endpoint):
         await asyncio.sleep(0.05 if hurry.is_set() else 1)
 
     endpoint.script = script
-    snapshot = priced(endpoint, 400, chunk_size=20, concurrency=4)
+    source = write_parquet(Path("rows.parquet"), range(1, 401))
+    engine = {"price": PRICE, "concurrency": 4}
+    # With room for long replies, one process would have to reserve the whole of so small a limit.
+    snapshot = added(source, endpoint, chunk_size=20, engine=engine, sampling={"max_tokens": 20})
+
+    def both_have_spent():
+        accounts = Ledger(snapshot.dataset).look().accounts.values()
+        return sum(bool(account.spent.replies) for account in accounts) == 2
+
     running = start("run", "set", "--processes", 2, "--max-cost", 200 * REPLY)
-    eventually(lambda: len(Ledger(snapshot.dataset).look().accounts) == 2)
+    eventually(both_have_spent)
     hurry.set()
     text, found = finish(running, 1), status("set")
     assert 190 <= found["captioned"] == found["spending"]["replies"] == endpoint.count <= 200

@@ -79,11 +79,16 @@ class Allowance:
         self._ceiling = 0
 
     async def reserve(self, need: float) -> None:
-        """Make sure of a good deal more than `need`, or else of all that others have left free."""
+        """Make sure of a good deal more than `need`, or else of all that others have left free.
+
+        `need` includes the requests in flight.
+        """
+        # Until a model has replied, the need is far too high. Other processes may lack the surplus.
+        self._ceiling = min(self._ceiling, self.spent.charged + 2 * self._ample(need))
         if self.reserved >= min(2 * need, self.left - ROUNDING) and self.left > 0:
             return
         free = self._take_in(await asyncio.to_thread(self._ledger.look))
-        wanted = min(self.spent.charged + max(_AHEAD * need, _LEAST_SHARE * self.left), free)
+        wanted = min(self.spent.charged + self._ample(need), free)
         if wanted > max(self._ceiling, self.spent.charged):
             await self._write(wanted)
             free = self._take_in(await asyncio.to_thread(self._ledger.look))
@@ -101,6 +106,9 @@ class Allowance:
 
     async def close(self) -> None:
         await self._write(0, is_closed=True)
+
+    def _ample(self, need: float) -> float:
+        return max(_AHEAD * need, _LEAST_SHARE * self.left)
 
     async def _write(self, ceiling: float, *, is_closed: bool = False) -> None:
         state = Account(
