@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import imagecodecs
 import numpy as np
-import pi_heif
+import pillow_heif
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -36,7 +36,7 @@ GROUNDS = {"star.avifs": "black", "tbbn3p08.png": "black"}
 
 def as_a_viewer_shows(path):
     if path.suffix in (".heic", ".heif"):
-        picture = pi_heif.open_heif(path).to_pillow()
+        picture = pillow_heif.open_heif(path).to_pillow()
     elif path.suffix == ".jxl":
         picture = Image.fromarray((imagecodecs.jpegxl_decode(path.read_bytes()) >> 8).astype("u1"))
     else:

@@ -187,10 +187,10 @@ def _gif(data: bytes) -> Opened:
 
 
 def _heif(data: bytes) -> Opened:
-    import pi_heif
+    import pillow_heif
 
     # libheif turns it upright, and refuses to decode a picture much larger than its header says.
-    file = pi_heif.open_heif(io.BytesIO(data), convert_hdr_to_8bit=True)
+    file = pillow_heif.open_heif(io.BytesIO(data), convert_hdr_to_8bit=True)
 
     def decode() -> Image.Image:
         pixels = file.data
