@@ -48,6 +48,7 @@ bench: .venv/.with-test .venv-peers/.installed
 	$(BIN)/python -m benchmarks.big_pictures
 	$(BIN)/python -m benchmarks.video
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.export_memory
 	$(BIN)/python -m benchmarks.review
 
 .venv-peers/.installed: benchmarks/clients/requirements.txt
