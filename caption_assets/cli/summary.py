@@ -63,8 +63,14 @@ def details(snapshot: Snapshot, tally: Tally, store: str | None = None) -> list[
 def _no_match(snapshot: Snapshot, tally: Tally) -> list[str]:
     if not tally.total or tally.skipped < tally.total or snapshot.skipped_for():
         return []
-    where = snapshot.settings.where or "a stage's `when`"
-    return [f"no row matches the filter: {where}"]
+    settings = snapshot.settings
+    filters = [settings.where] if settings.where else []
+    filters += [
+        f"{stage.when} (the `when` of the stage '{stage.name}')"
+        for stage in settings.stages
+        if stage.when
+    ]
+    return [f"no row matches the filter: {', with '.join(filters)}"]
 
 
 def say_what_failed(snapshot: Snapshot, tally: Tally) -> None:

@@ -60,6 +60,8 @@ def spent_in_words(spent: Spent, *, has_gap: bool = False) -> str:
         used += (
             f", {spent.prompt_tokens:,} prompt and {spent.completion_tokens:,} completion tokens"
         )
+    if spent.unpriced == spent.replies > 0 and not has_gap:
+        return f"{used} (no price is known; if the server charges, set engine.price)"
     unknown = ["earlier model calls are not on record"] if has_gap else []
     if spent.unpriced:
         unknown.append(f"{_replies(spent.unpriced)} had no known price; engine.price gives one")

@@ -97,7 +97,9 @@ def test_an_unknown_price_is_null_and_a_later_one_gives_a_lower_bound(endpoint):
     priced(endpoint, 5, price=None)
     found = run(limit=2)
     assert (found["cost"], found["tokens"]["prompt"]) == (None, 200)
-    assert "spent: an unknown amount (2 replies" in cli("status", "set", code=1).out
+    said = cli("status", "set", code=1).out
+    assert "spent: 2 replies, 200 prompt and 20 completion tokens (no price is known;" in said
+    assert "$" not in said
     assert "The cost is unknown: the model has no known price" in cli("diff", "set").out
 
     found = run(engine={"price": PRICE})

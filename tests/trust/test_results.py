@@ -48,6 +48,13 @@ def test_whoever_finds_damage_sets_it_aside_so_that_run_mends_it(photos, endpoin
     assert [path.name for path in Path("captions/set/damaged").rglob("*.parquet")] == [file.name]
 
 
+def test_a_condition_that_no_row_meets_is_named_with_its_stage(endpoint):
+    photos = write_folder(Path("photos"), range(2))
+    Path("recipe.yaml").write_text("""stages: [{name: brief, preset: short, when: key = 'typo'}]""")
+    said = cli("run", photos, "--endpoint", endpoint.url, "--config", "recipe.yaml")
+    assert "no row matches the filter: key = 'typo' (the `when` of the stage 'brief')" in said.out
+
+
 def test_a_mistyped_filter_displaces_nothing_and_a_filter_can_be_lifted(endpoint):
     photos = write_folder(Path("photos"), range(3))
     said = cli(
