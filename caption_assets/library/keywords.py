@@ -7,6 +7,7 @@ from typing import Any
 
 from caption_assets.errors import UsageError
 from caption_assets.settings.dataset import Settings
+from caption_assets.settings.engine import EngineSettings
 from caption_assets.settings.layers import overlay
 from caption_assets.settings.skipping import from_skip_flag
 from caption_assets.settings.source import SourceSettings
@@ -39,6 +40,11 @@ _OF_THE_CALL = (
 
 def settings_from(keywords: Mapping[str, Any]) -> dict[str, Any]:
     """A keyword that is None counts as not given."""
+    for keyword in keywords:
+        if keyword not in _PLACES and keyword in EngineSettings.model_fields:
+            raise UsageError(
+                f"'{keyword}' is a setting of the engine. Pass engine={{'{keyword}': ...}}."
+            )
     refuse_unknown(keywords, _PLACES, also=_OF_THE_CALL)
     if keywords.get("image_column") and keywords.get("url_column"):
         raise UsageError("Give --image-column or --url-column, not both.")

@@ -119,6 +119,7 @@ def test_the_copy_survives_a_rename_and_a_move_and_goes_with_rm(endpoint, monkey
         (lambda: pa.table({"number": [1]}), {}, "no column of pictures"),
         (lambda: pets([1]), {"name": "../up"}, "cannot be a dataset's name"),
         (lambda: pets([1]), {"promt": "Hi."}, "Did you mean 'prompt'"),
+        (lambda: pets([1]), {"price": {"input": 1, "output": 2}}, "Pass engine={'price'"),
         (lambda: pets([1]), {"stages": [len]}, "not marked as a step"),
         (lambda: pets([1]), {"limit": -1}, "limit cannot be -1"),
     ],
