@@ -17,6 +17,7 @@ from caption_assets.engines.pool import Pool
 from caption_assets.engines.server import Server
 from caption_assets.errors import JobError, RowError
 from caption_assets.media.image.flags import TILED
+from caption_assets.phases import end_phase
 
 
 @dataclass(slots=True)
@@ -133,6 +134,7 @@ class ChatEngine:
             completion = await server.send(attempt, patience=2 if state.strikes else 1)
             state.prompt_tokens += completion.usage.prompt
             state.completion_tokens += completion.usage.completion
+            await end_phase()
             verdict = question.stage.judge(completion.reply, question.call)
             if not (verdict.fault and verdict.suspect_engine):
                 server.health.record_good_reply()

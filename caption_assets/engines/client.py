@@ -22,6 +22,7 @@ from caption_assets.engines.metering import Count
 from caption_assets.engines.names import is_listed, same_model
 from caption_assets.engines.usage import usage_in
 from caption_assets.errors import JobError, UsageError
+from caption_assets.phases import end_phase
 from caption_assets.settings.engine import EndpointSettings
 
 OUR_KEY = "CAPTION_ASSETS_API_KEY"
@@ -98,7 +99,9 @@ class Client:
         if self._renames_max_tokens and "max_tokens" in request:
             request["max_completion_tokens"] = request.pop("max_tokens")
         data = msgspec.json.encode(request)
+        await end_phase()
         status, headers, body = await self._send(self._chat_url, self._headers, data, seconds)
+        await end_phase()
         parsed = parse_json(body) if status == 200 else None
         usage = usage_in(parsed)
         completion = completion_in(parsed, usage)

@@ -20,6 +20,7 @@ from caption_assets.media.clips import ClipFetcher, LocalClip, stoppable, url_of
 from caption_assets.media.image import Prepared, prepare, prepare_if_quick
 from caption_assets.media.image.flags import ILLEGIBLE, TILED
 from caption_assets.media.info import PictureInfo
+from caption_assets.phases import end_phase
 from caption_assets.settings.dataset import Settings
 from caption_assets.sources.base import Clip, FileRef, Link, Picture
 from caption_assets.sources.clips.files import Spool
@@ -100,11 +101,9 @@ class MediaLoader:
         settings = self._settings.pictures
         if among > 1:
             settings = settings.model_copy(update={"max_tiles": settings.max_tiles // among or 1})
-        # With a turn of the loop on each side, rows are decoded back to back, and the decoder and
-        # the interpreter do not drive each other out of the processor's caches at every row.
-        await asyncio.sleep(0)
+        await end_phase()
         if quick := prepare_if_quick(data, settings):
-            await asyncio.sleep(0)
+            await end_phase()
             return quick
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._decoding, prepare, data, settings)

@@ -16,6 +16,7 @@ from caption_assets.host import host_name
 from caption_assets.media.image.flags import PICTURE_FLAGS
 from caption_assets.media.info import PictureInfo
 from caption_assets.media.loader import MediaChanged, MediaLoader, RowMedia
+from caption_assets.phases import end_phase
 from caption_assets.pipeline.borrowing import Borrower
 from caption_assets.pipeline.choosing import Chooser
 from caption_assets.pipeline.conditions import Condition
@@ -196,6 +197,7 @@ class RowPipeline:
             if output is None:
                 answer = await _answer(stage, call, row)
                 work.paid |= stage.uses_engine
+                await end_phase()
                 output, detail = _output(stage, call, answer), answer.verdict.detail
                 # They are kept with the output, since a row that reuses it decodes nothing.
                 if output.text is not None and (seen := work.media.flags):
