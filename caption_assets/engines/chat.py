@@ -39,6 +39,24 @@ class Attempt(NamedTuple):
     """The rule that the reply before it broke."""
 
 
+class _DataUrl:
+    """A picture in a request's fields. Only the encoded body holds it in base64."""
+
+    def __init__(self, picture: Prepared) -> None:
+        self.picture = picture
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _DataUrl) and other.picture == self.picture
+
+    def as_json(self) -> msgspec.Raw:
+        """Base64 needs no escaping, and as Raw it is copied into the body without being scanned."""
+        parts = self.picture.media_type.encode(), pybase64.b64encode(self.picture.data)
+        return msgspec.Raw(b'"data:%b;base64,%b"' % parts)
+
+
+encode_request = msgspec.json.Encoder(enc_hook=_DataUrl.as_json).encode
+
+
 def request_fields(
     attempt: Attempt, *, loosen: bool = True, steering: Steering | None = None
 ) -> dict[str, Any]:
@@ -154,9 +172,7 @@ def _with_times(frames: Sequence[Prepared], parts: list[dict[str, Any]]) -> list
 
 
 def _picture_part(picture: Prepared, high_detail: bool) -> dict[str, Any]:
-    # Base64 needs no escaping, and as Raw it is copied into the body without being scanned.
-    url = b'"data:%b;base64,%b"' % (picture.media_type.encode(), pybase64.b64encode(picture.data))
-    image: dict[str, Any] = {"url": msgspec.Raw(url)}
+    image: dict[str, Any] = {"url": _DataUrl(picture)}
     if high_detail:
         image["detail"] = "high"
     return {"type": "image_url", "image_url": image}

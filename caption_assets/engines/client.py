@@ -11,12 +11,17 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
-import msgspec
 from msgspec.structs import replace
 from yarl import URL
 
 from caption_assets.engines import faults, limits, ollama
-from caption_assets.engines.chat import ChatCompletion, completion_in, dig, parse_json
+from caption_assets.engines.chat import (
+    ChatCompletion,
+    completion_in,
+    dig,
+    encode_request,
+    parse_json,
+)
 from caption_assets.engines.deadlines import Deadlines
 from caption_assets.engines.metering import Count
 from caption_assets.engines.names import is_listed, same_model
@@ -98,7 +103,7 @@ class Client:
             request.setdefault("temperature", ollama.TEMPERATURE)
         if self._renames_max_tokens and "max_tokens" in request:
             request["max_completion_tokens"] = request.pop("max_tokens")
-        data = msgspec.json.encode(request)
+        data = encode_request(request)
         await end_phase()
         status, headers, body = await self._send(self._chat_url, self._headers, data, seconds)
         await end_phase()

@@ -10,8 +10,6 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO, cast
 
-import charset_normalizer
-
 from caption_assets.errors import SourceError
 
 MAX_LINE_BYTES = 64 << 20
@@ -180,6 +178,8 @@ def _detected(sample: bytes, encodings: Sequence[str], judged: int = 1) -> str |
     It also judges how much the first `judged` bytes look like prose. URLs, tags and symbols do
     not, so judging more of a line would take some UTF-8, such as "5 €", for Windows-1252.
     """
+    import charset_normalizer
+
     best = charset_normalizer.from_bytes(
         sample,
         steps=1,
