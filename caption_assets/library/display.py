@@ -20,8 +20,9 @@ class ProgressText:
         self._history: deque[tuple[float, int]] = deque()
 
     def describe(self, progress: Progress, now: float) -> str:
-        # The time that the model took to load is no part of the rate.
-        if not progress.done:
+        # The rate starts at the first finished row: the model's loading is no part of it, and one
+        # row says nothing of how long a row takes.
+        if self._history and not self._history[-1][1]:
             self._history.clear()
         self._history.append((now, progress.done))
         while now - self._history[0][0] > _RATE_SECONDS:
