@@ -15,7 +15,7 @@ from tests.trust.printed import printed_command
 def test_add_names_the_rm_that_clears_the_way(endpoint):
     dataset = captioned(write_folder(Path("photos"), range(2)), endpoint).dataset
     removal.begin_departure(dataset)
-    dataset.storage.delete([*removal.manifest_paths(dataset), "dataset.yaml"])
+    dataset.storage.delete([*dataset.manifest_paths(), "dataset.yaml"])
 
     with pytest.raises(UsageError, match="only partly removed") as refusal:
         added("photos", endpoint)

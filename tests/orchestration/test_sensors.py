@@ -9,11 +9,12 @@ from pathlib import Path
 import dagster as dg
 import msgspec
 
-from caption_assets import build_defs, sources
+from caption_assets import build_defs
 from caption_assets.host import Process
 from caption_assets.orchestration import runs, sensors
 from caption_assets.orchestration.binding import Binding
 from caption_assets.orchestration.names import DATASET_TAG, PROCESS_TAG
+from caption_assets.sources import discovery
 from tests.support.cli import cli, status
 from tests.support.dagster_runs import Sensor
 from tests.support.datasets import added, asked, captioned, delete_caches, result_files
@@ -147,7 +148,7 @@ def test_a_source_too_slow_to_look_at_is_followed_by_runs_at_intervals(
     added(write_parquet(Path("data/a.parquet"), range(2)).parent, endpoint, watch={"seconds": 1})
     follow, hung, looks = Sensor(instance, "set_revisions"), threading.Event(), queue.Queue()
     monkeypatch.setattr(sensors, "LOOK_SECONDS", 0)
-    monkeypatch.setattr(sources, "source_version", lambda *_: looks.put(None) or hung.wait())
+    monkeypatch.setattr(discovery, "source_version", lambda *_: looks.put(None) or hung.wait())
     try:
         assert follow.run().success
         assert asked(endpoint) == [0, 1]
