@@ -6,7 +6,6 @@ import signal
 import sys
 from pathlib import Path
 
-import nbclient
 import nbformat
 import pytest
 
@@ -17,36 +16,32 @@ from tests.support.cli import finish, start
 from tests.support.datasets import asked
 from tests.support.endpoint import error
 from tests.support.needs import CHECKOUT
+from tests.support.notebooks import run_cells
 from tests.support.pictures import write_folder
 
 
-def test_the_example_notebook_runs_in_a_kernel(endpoint, monkeypatch, tmp_path):
-    for name in ("JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR", "HF_DATASETS_CACHE"):
-        monkeypatch.setenv(name, str(tmp_path / ".jupyter"))
+def test_the_example_notebook_runs_in_a_kernel(endpoint, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     write_folder(Path("photos/cat"), range(4))
     write_folder(Path("photos/dog"), range(4, 8))
     notebook = nbformat.read(CHECKOUT / "examples/caption-a-dataset.ipynb", 4)
     assert not any(cell.get("outputs") for cell in notebook.cells)
-    for cell in notebook.cells:
-        cell.source = cell.source.replace("http://localhost:8000/v1", endpoint.url)
+    cells = [cell.source for cell in notebook.cells if cell.cell_type == "code"]
+    cells = [cell.replace("http://localhost:8000/v1", endpoint.url) for cell in cells]
     last = (
         "import asyncio, json; asyncio.get_running_loop(); print(json.dumps(["
         "list(captioned['caption']), [i.filename for i in photos['image']],"
         "all(captioned.features[n] == f for n, f in photos.features.items())]))"
     )
-    notebook.cells.append(nbformat.v4.new_code_cell(last))
 
-    nbclient.NotebookClient(notebook, timeout=300).execute()
+    *shown, answer = run_cells([*cells, last], monkeypatch)
 
-    captions, files, features_kept = json.loads(notebook.cells[-1].outputs[0].text)
+    captions, files, features_kept = json.loads(answer)
     numbers = [int(Path(file).stem) for file in files]
     assert numbers != sorted(numbers) and features_kept
     assert captions == [said(number) for number in numbers]
     assert asked(endpoint) == list(range(8))
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    displays = [o.data["text/plain"] for o in outputs if o.output_type == "display_data"]
-    assert "pets: 8 rows: 8 captioned, 0 failed, 0 missing" in displays
+    assert "pets: 8 rows: 8 captioned, 0 failed, 0 missing" in "\n".join(shown).splitlines()
 
 
 UNCHANGED = """

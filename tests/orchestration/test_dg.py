@@ -4,9 +4,11 @@ import os
 import tomllib
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 import yaml
 
+from tests.release.pages import blocks, commands, follow, section, write_files
 from tests.support.cli import DG, finish, start
 from tests.support.daemon import running_ui
 from tests.support.datasets import asked
@@ -47,19 +49,9 @@ import caption_assets as ca
 def raw():
     shutil.copytree("incoming", "data/pets", dirs_exist_ok=True)
 
-@dg.asset(
-    deps=[dg.AssetKey(["pets", "dataset", "captions"])],
-    automation_condition=dg.AutomationCondition.eager(),
-)
+@dg.asset(deps=[dg.AssetKey(["pets", "dataset", "captions"])])
 def listing():
     Path("listing.txt").write_text(str(ca.load("pets").status()["captioned"]))
-
-automation = dg.AutomationConditionSensorDefinition(
-    "automation",
-    target="*",
-    default_status=dg.DefaultSensorStatus.RUNNING,
-    minimum_interval_seconds=3,
-)
 """
 SELECTION = "raw,pets/dataset/source,pets/dataset/captions,listing"
 
@@ -79,22 +71,24 @@ def register_entry_points(folder):
     (info / "entry_points.txt").write_text("\n".join(lines))
 
 
-def test_a_scaffolded_dataset_runs_between_its_neighbours_and_then_follows_its_source(
-    endpoint, monkeypatch, tmp_path
-):
+@pytest.fixture(autouse=True)
+def _project(monkeypatch, tmp_path):
     Path("src/zoo/defs").mkdir(parents=True)
-    Path("home").mkdir()
     for name, text in {
         "pyproject.toml": PROJECT,
-        "home/dagster.yaml": (CHECKOUT / "dagster_home/dagster.yaml").read_text(),
         "src/zoo/__init__.py": "",
         "src/zoo/definitions.py": DEFINITIONS,
         "src/zoo/defs/__init__.py": "",
-        "src/zoo/defs/assets.py": ASSETS,
     }.items():
         Path(name).write_text(text)
     register_entry_points(tmp_path / "src")
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path / "src"), str(CHECKOUT)]))
+
+
+def test_a_scaffolded_dataset_runs_between_its_neighbours(endpoint, monkeypatch, tmp_path):
+    Path("home").mkdir()
+    Path("home/dagster.yaml").write_text((CHECKOUT / "dagster_home/dagster.yaml").read_text())
+    Path("src/zoo/defs/assets.py").write_text(ASSETS)
     monkeypatch.setenv("DAGSTER_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("ADDRESS", endpoint.url)
 
@@ -102,7 +96,7 @@ def test_a_scaffolded_dataset_runs_between_its_neighbours_and_then_follows_its_s
     dg("scaffold", "defs", kind, "pets", "--endpoint", "{{ env.ADDRESS }}")
     file = Path("src/zoo/defs/pets/defs.yaml")
     declared = yaml.safe_load(file.read_text())
-    declared["attributes"] |= {"deps": ["raw"], "watch": {"seconds": 2}}
+    declared["attributes"]["deps"] = ["raw"]
     file.write_text(yaml.safe_dump(declared))
     dg("check", "defs")
     assert not Path("captions").exists()
@@ -111,8 +105,31 @@ def test_a_scaffolded_dataset_runs_between_its_neighbours_and_then_follows_its_s
     dg("launch", "--assets", SELECTION)
     assert (asked(endpoint), Path("listing.txt").read_text()) == ([0, 1, 2], "3")
 
-    with running_ui("dev", program=DG):
-        eventually(Path("exports/pets.parquet").exists, seconds=300, every=1)
-        write_parquet(Path("data/pets/b.parquet"), [3, 4])
-        eventually(lambda: Path("listing.txt").read_text() == "5", seconds=300, every=1)
+
+def test_the_walk_through_follows_its_source_into_an_asset_and_an_export(endpoint, monkeypatch):
+    text = section("docs/walkthroughs.md", "A dataset in a `dg` project that follows its source")
+    text = text.replace("http://localhost:8000/v1", endpoint.url)
+    text = text.replace("{seconds: 30}", "{seconds: 2}")
+    scaffold, (*launch, dev) = map(commands, blocks(text, "sh"))
+    write_parquet(Path("data/pets/a.parquet"), range(3))
+
+    def captions(numbers):
+        return [f"A picture of number {number}." for number in numbers]
+
+    def listed():
+        return [line.split("\t")[1] for line in Path("training.tsv").read_text().splitlines()]
+
+    def exported():
+        file = Path("exports/pets.parquet")
+        return file.exists() and pq.read_table(file)["caption"].to_pylist()
+
+    follow(scaffold, monkeypatch)
+    write_files(text)
+    follow(launch, monkeypatch)
+    assert (asked(endpoint), listed()) == ([0, 1, 2], captions(range(3)))
+
+    with running_ui(*dev[1:], program=DG):
+        eventually(lambda: exported() == captions(range(3)), seconds=300, every=1)
+        write_parquet(Path("revised.parquet"), range(1, 5)).replace("data/pets/a.parquet")
+        eventually(lambda: listed() == exported() == captions(range(1, 5)), seconds=400, every=1)
     assert asked(endpoint) == [3, 4]

@@ -9,7 +9,7 @@ import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.support.cli import PROGRAM, cli, finish, start
+from tests.support.cli import DG, PROGRAM, cli, finish, start
 from tests.support.needs import CHECKOUT
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
@@ -41,6 +41,10 @@ def follow(lines, monkeypatch, *flags):
         if program == "export":
             name, value = words[0].split("=")
             monkeypatch.setenv(name, value.replace("$PWD", os.getcwd()))
+        elif program == "mkdir":
+            Path(os.path.expandvars(words[-1])).mkdir(exist_ok=True)
+        elif program == "dg":
+            finish(start(*words, program=DG))
         elif program == "dagster":
             finish(start(*words, program=[sys.executable, "-m", "dagster"]))
         else:

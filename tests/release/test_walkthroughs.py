@@ -1,8 +1,10 @@
-"""Four users, each doing exactly what docs/walkthroughs.md says."""
+"""Users who do exactly what docs/walkthroughs.md says. test_dg.py follows the `dg` project."""
 
 import io
+import re
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tests.release.pages import blocks, commands, follow, section, write_files
@@ -11,8 +13,10 @@ from tests.support.daemon import colours, running_ui
 from tests.support.datasets import asked
 from tests.support.hub import hub  # noqa: F401
 from tests.support.needs import eventually
+from tests.support.notebooks import run_cells
 from tests.support.pictures import painted, write_folder, write_parquet
 from tests.support.web import PictureHost
+from tests.video.clips import write_clip
 
 
 def steps(heading):
@@ -53,7 +57,10 @@ def test_sixty_photos_become_sidecars_and_two_corrections_stay(endpoint, monkeyp
 def test_a_kohya_folder_gets_the_name_tags_and_a_sentence(endpoint, monkeypatch):
     caption, finish = steps("A character LoRA from a kohya folder")
     folder = write_folder(Path("train/10_ohwx"), range(3))
+    write_clip(folder / "dance.mp4", first=7)
+    write_clip(folder / "walk.webm", first=20)
     (folder / "00001.txt").write_text("ohwx waves from a boat.\n", encoding="utf-8")
+    (folder / "walk.txt").write_text("ohwx walks away.\n", encoding="utf-8")
     endpoint.script = lambda request: (
         f"Here ohwx holds number {request.numbers[0]}."
         if "ohwx" in request.prompt
@@ -68,6 +75,8 @@ def test_a_kohya_folder_gets_the_name_tags_and_a_sentence(endpoint, monkeypatch)
         "ohwx, sign, digit 0, Here ohwx holds number 0.",
         "ohwx, sign, digit 1, ohwx waves from a boat.",
         "ohwx, sign, digit 2, Here ohwx holds number 2.",
+        "ohwx, sign, digit 7, Here ohwx holds number 7.",
+        "ohwx, sign, digit 20, ohwx walks away.",
     ]
     assert sidecars() == finished
     assert "here ohwx holds number" in Path("train-report.html").read_text(encoding="utf-8")
@@ -76,7 +85,34 @@ def test_a_kohya_folder_gets_the_name_tags_and_a_sentence(endpoint, monkeypatch)
     (folder / "00002.txt").write_text(finished[2] + "\n", encoding="utf-8")
     follow(caption + finish, monkeypatch, "--endpoint", endpoint.url)
     assert sidecars() == finished
-    assert endpoint.count == 6
+    assert endpoint.count == 10
+
+
+def test_a_notebook_recaptions_a_hub_dataset_on_a_budget(endpoint, hub, monkeypatch):  # noqa: F811
+    text = section("docs/walkthroughs.md", "Recaption a Hub dataset from a notebook, on a budget")
+    # At these prices a reply costs $0.21, so the first budget cannot pay for all 40 rows.
+    text = text.replace("0.15", "1500").replace("0.60", "6000")
+    cells = blocks(text.replace("http://localhost:8000/v1", endpoint.url), "python")
+    monkeypatch.setenv("HF_TOKEN", hub.token)
+    shards = {"data/train-0.parquet": range(20), "data/train-1.parquet": range(20, 40)}
+    sources = {
+        name: pa.table({"image": [painted(n) for n in rows], "caption": [f"sku {n}" for n in rows]})
+        for name, rows in shards.items()
+    }
+    for name, table in sources.items():
+        pq.write_table(table, buffer := io.BytesIO())
+        hub.commit("you/products", {name: buffer.getvalue()})
+
+    first, compared, *_ = run_cells(cells, monkeypatch)
+
+    spent, left = re.search(r"([\d.]+) spent, (\d+) rows to go", first).groups()
+    assert 4.5 < float(spent) <= 5 and int(left) == 40 - round(float(spent) / 0.21)
+    assert re.search(r"sku (\d+) .* A picture of number \1\.", compared)
+    assert all(f"sku {request.numbers[0]}" in request.prompt for request in endpoint.requests)
+    assert asked(endpoint) == list(range(40))
+    for name, rows in shards.items():
+        copy = pq.read_table(io.BytesIO(hub.files("you/products-recaptioned")[name]))
+        assert copy.equals(sources[name].append_column("recaption", [captions(rows)]))
 
 
 def test_a_url_list_is_followed_into_a_hub_dataset(endpoint, hub, monkeypatch):  # noqa: F811
@@ -113,7 +149,7 @@ def test_a_url_list_is_followed_into_a_hub_dataset(endpoint, hub, monkeypatch): 
 
 
 def test_a_dagster_project_gets_the_captions_in_an_asset_of_its_own(endpoint, monkeypatch):
-    (lines,) = steps("Your own Dagster project")
+    (lines,) = steps("Datasets from the command line in a Dagster project")
     for shard in range(2):
         write_parquet(Path(f"shards/train-{shard}.parquet"), range(shard * 5, shard * 5 + 5))
 
