@@ -1,6 +1,6 @@
 # From the root of the checkout:
-#   docker build -f deploy/kubernetes/Dockerfile -t caption-assets:0.1.0 .
-#   docker build -f deploy/kubernetes/Dockerfile -t caption-assets:0.1.0-gpu --build-arg EXTRAS=vllm, .
+#   docker build -f deploy/kubernetes/Dockerfile -t caption-assets:0.2.0 .
+#   docker build -f deploy/kubernetes/Dockerfile -t caption-assets:0.2.0-gpu --build-arg EXTRAS=vllm, .
 FROM python:3.11-slim-bookworm
 ARG EXTRAS=
 

@@ -17,7 +17,7 @@ runLauncher:
         - {name: shm, mountPath: /dev/shm}
       runK8sConfig:
         containerConfig:
-          image: registry.example/caption-assets:0.1.0-gpu
+          image: registry.example/caption-assets:0.2.0-gpu
         podSpecConfig:
           enableServiceLinks: false # The Service of vllm.yaml would set VLLM_PORT, which vLLM reads.
           securityContext: {fsGroup: 1000}

@@ -16,7 +16,7 @@ postgresql:
 dagster-user-deployments:
   deployments:
     - name: caption-assets
-      image: {repository: registry.example/caption-assets, tag: 0.1.0, pullPolicy: IfNotPresent}
+      image: {repository: registry.example/caption-assets, tag: 0.2.0, pullPolicy: IfNotPresent}
       # Unlike dagsterApiGrpcArgs, this can load new datasets without a new pod.
       codeServerArgs: [--module-name, caption_assets.definitions]
       port: 3030

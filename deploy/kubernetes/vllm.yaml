@@ -20,7 +20,7 @@ spec:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       containers:
         - name: vllm
-          image: registry.example/caption-assets:0.1.0-gpu
+          image: registry.example/caption-assets:0.2.0-gpu
           args:
             - vllm
             - serve

@@ -25,7 +25,7 @@ spec:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       containers:
         - name: worker
-          image: registry.example/caption-assets:0.1.0-gpu
+          image: registry.example/caption-assets:0.2.0-gpu
           args:
             - bash
             - -c

@@ -98,7 +98,7 @@ def test_run_pods_with_no_gpu_use_the_vllm_deployment(cluster, install, servers,
     assert service["spec"]["selector"] == template["metadata"]["labels"]
 
     [container] = backfill(cluster, servers)["containers"]
-    assert container["image"] == "registry.example/caption-assets:0.1.0"
+    assert container["image"] == "registry.example/caption-assets:0.2.0"
     assert "nvidia.com/gpu" not in container["resources"]["limits"]
 
 

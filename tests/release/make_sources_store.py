@@ -20,10 +20,13 @@ from tests.support.cli import cli, exported, status
 from tests.support.endpoint import StandIn
 from tests.support.pictures import painted, write_folder, write_parquet
 from tests.support.web import PictureHost
+from tests.video.clips import write_clip
 
 STORES = Path(__file__).with_name("stores")
 SOURCES = {"folder": "folder", "parquet": "parquet", "tars": "tars", "urls": "urls/list.csv"}
 """Each dataset's source, by the dataset's name. Its files are in a folder of that name."""
+CURATED = "curated"
+"""One more dataset and its folder, from 0.2.0 on: see `_curate`."""
 SIDECAR_FOLDERS = {"folder": "folder", "urls": "training"}
 """Where sidecars were exported to, by the dataset's name."""
 PICTURE_PORT = 18461
@@ -47,9 +50,10 @@ def relocate(old_folder, new_folder, old_endpoint, new_endpoint):
         text = file.read_bytes().replace(old_folder.encode(), new_folder.encode())
         file.write_bytes(text.replace(old_endpoint.encode(), new_endpoint.encode()))
     for target in SIDECAR_FOLDERS.values():
+        # Version 0.1.0 named a ledger after its target's absolute path.
         old, new = digest(f"{old_folder}/{target}"), digest(f"{new_folder}/{target}")
-        (ledger,) = Path("captions/.exports").glob(f"*-{old}.*")
-        ledger.rename(ledger.with_name(ledger.name.replace(old, new)))
+        for ledger in Path("captions/.exports").glob(f"*-{old}.*"):
+            ledger.rename(ledger.with_name(ledger.name.replace(old, new)))
 
 
 def _write_tar(path, numbers):
@@ -81,8 +85,22 @@ def _reply(request):
     return "I'm sorry, but I can't help with that request." if refuses else None
 
 
+def _curate(endpoint):
+    """A clip, a skipped copy, a price, a replacement, a tag and a row that is left out."""
+    write_folder(Path(CURATED), range(400, 403))
+    shutil.copy(f"{CURATED}/00400.jpg", f"{CURATED}/copy.jpg")
+    write_clip(Path(CURATED, "clip.mp4"), first=410)
+    Path("priced.yaml").write_text("engine: {price: {input: 1, output: 2}}", encoding="utf-8")
+    flags = ["--media", "all", "--skip", "duplicate", "--config", "priced.yaml"]
+    cli("run", f"./{CURATED}", "--endpoint", endpoint.url, *flags)
+    cli("replace", CURATED, "picture", "view")
+    cli("tag", CURATED, "favourite", "--key", "00401.jpg")
+    cli("leave-out", CURATED, "--key", "00402.jpg")
+
+
 def _write_store(endpoint):
-    """Each dataset is complete, with one failed row and one edit."""
+    """Each of `SOURCES` is complete, with one failed row and one edit."""
+    _curate(endpoint)
     endpoint.script = _reply
     for name, source in SOURCES.items():
         flags = ["--allow-private-hosts"] if name == "urls" else []
@@ -96,7 +114,7 @@ def _write_store(endpoint):
             "export": exported(name),
             "failed": cli("status", name, "--failed", code=None).out,
         }
-        for name in SOURCES
+        for name in [*SOURCES, CURATED]
     }
 
 
@@ -118,7 +136,7 @@ def main():
         _write_sources(host)
         expected = _write_store(endpoint)
         relocate(os.getcwd(), FOLDER_MARK, endpoint.url, ENDPOINT_MARK)
-        for name in {"captions", *SOURCES, *SIDECAR_FOLDERS.values()}:
+        for name in {"captions", CURATED, *SOURCES, *SIDECAR_FOLDERS.values()}:
             shutil.copytree(name, target / name)
     text = json.dumps(expected, indent=1, ensure_ascii=False)
     (target / "expected.json").write_text(f"{text}\n", encoding="utf-8")

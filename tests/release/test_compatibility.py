@@ -27,7 +27,7 @@ def expected(request, hub):  # noqa: F811
     Path("store").rename("captions")
     lay_out_sources(hub)
     found = json.loads(Path("expected.json").read_text(encoding="utf-8"))
-    # That release exported the endpoint's address, which is private.
+    # Version 0.1.0 exported the endpoint's address, which is private.
     for row in (row for then in found.values() for row in then["export"]):
         for output in row["provenance"]:
             output["endpoint"] = "remote"

@@ -12,10 +12,12 @@ from pathlib import Path
 import pytest
 
 from tests.release.make_sources_store import (
+    CURATED,
     ENDPOINT_MARK,
     FOLDER_MARK,
     PICTURE_PORT,
     SIDECAR_FOLDERS,
+    SOURCES,
     STORES,
     relocate,
     restore_times,
@@ -70,8 +72,8 @@ def assert_unchanged(name, then):
 
 
 def test_they_open_whole_and_export_the_same(expected):
-    assert list(expected) == ["folder", "parquet", "tars", "urls"]
-    for name, then in expected.items():
+    for name in SOURCES:
+        then = expected[name]
         assert then["status"]["failed"] == sum(row["edited"] for row in then["export"]) == 1
         assert " 0 damaged" in cli("verify", name).out
         delete_caches()
@@ -102,3 +104,19 @@ def test_their_sidecars_are_still_known_as_ours(expected, host):
         rows = [row for row in expected[name]["export"] if row["key"] != "00004.jpg"]
         assert texts == sorted(f"sks, {row['captions'][0]}" for row in rows)
     assert Path("folder/00004.txt").read_text(encoding="utf-8") == "A person's own sidecar."
+
+
+WITH_CURATED = sorted(path.parent for path in STORES.glob(f"*-sources/{CURATED}"))
+
+
+@pytest.mark.parametrize("expected", WITH_CURATED, indirect=True, ids=lambda path: path.name)
+def test_a_persons_changes_can_still_be_taken_back(expected):
+    then = expected[CURATED]
+    assert (then["status"]["skipped_for"], then["status"]["cost"]) == ({"duplicate": 1}, 0.00048)
+    assert_unchanged(CURATED, then)
+    assert [row["key"] for row in then["export"]] == ["00400.jpg", "00401.jpg", "clip.mp4"]
+
+    for _ in ("leave-out", "tag", "replace"):
+        cli("undo", CURATED)
+    captions = [row["captions"] for row in exported(CURATED)]
+    assert captions[:3] == [[f"A picture of number {number}."] for number in (400, 401, 402)]

@@ -1,0 +1,9 @@
+# Edit freely; the next `caption-assets run` or `add` puts it in force.
+source:
+  location: /PROJECT/folder
+engine:
+  kind: auto
+  endpoints:
+  - http://ENDPOINT/v1
+chunk_size: 3
+model: stand-in
