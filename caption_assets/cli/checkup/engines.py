@@ -106,7 +106,9 @@ def check_endpoints(
     async def ask_all() -> list[Finding]:
         return await asyncio.gather(*map(_ask, distinct.values()))
 
-    return asyncio.run(ask_all()) or [Finding("ok", "None is set. Pass --endpoint to check one.")]
+    # One that is given with no model is asked apart from a dataset's, and can say the same.
+    findings = list(dict.fromkeys(asyncio.run(ask_all())))
+    return findings or [Finding("ok", "None is set. Pass --endpoint to check one.")]
 
 
 def _endpoints(settings: Settings) -> list[EndpointSettings]:
