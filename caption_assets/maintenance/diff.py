@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from caption_assets.intake.reading import open_rows
+from caption_assets.intake.sync import draft
 from caption_assets.maintenance.estimate import NoEstimate, cost_a_row
 from caption_assets.sources.base import Shard
 from caption_assets.sources.folders import KIND as LOOSE
@@ -48,6 +49,14 @@ def compare(before: Snapshot, after: Snapshot) -> Difference:
         cost=cost,
         cost_unknown_because=cause,
     )
+
+
+def gone_since_listed(snapshot: Snapshot) -> list[str]:
+    """The listed files that the source has since removed or changed. Nothing is written."""
+    dataset, manifest = snapshot.dataset.store.dataset(snapshot.name), snapshot.manifest
+    dataset.blobs.keep_in_memory()
+    now = Snapshot(dataset, draft(dataset, manifest.settings, manifest, lambda _: None))
+    return [path for path, _ in _only_in(snapshot, now)]
 
 
 def _most_calls_a_row(recipe: Recipe) -> int:

@@ -8,6 +8,7 @@ import pytest
 from tests.support.cli import cli, exported, status
 from tests.support.datasets import asked, delete_caches
 from tests.support.pictures import write_folder
+from tests.trust.printed import printed_command
 
 
 @pytest.fixture
@@ -74,3 +75,22 @@ def test_a_deleted_pictures_likeness_goes_and_its_edit_stays(photos):
     cli("prune", "set", "--deleted", "--yes")
     assert list(likenesses.iterdir()) == []
     assert cli("edit", "set", "--lost").out == "00001.jpg: My own words.\n"
+
+
+def test_a_picture_deleted_since_the_last_run_is_not_said_to_be_pruned(photos):
+    (photos / "00002.jpg").unlink()
+    refusal = cli("prune", "set", "--deleted", "--yes", code=2)
+    assert "00002.jpg" in refusal.text and "Pruned." not in refusal.out
+
+    cli(*printed_command(refusal.text, "first"))
+    assert "1 caption of rows that the source" in cli("prune", "set", "--deleted", "--yes").out
+
+
+def test_a_source_that_is_gone_is_pruned_by_its_last_listing(photos):
+    (photos / "00002.jpg").unlink()
+    cli("run", "set")
+    photos.rename("elsewhere")
+
+    done = cli("prune", "set", "--deleted", "--yes")
+    assert "last listing" in done.err and "1 caption of rows that the source" in done.out
+    assert status("set")["captioned"] == 3

@@ -7,7 +7,8 @@ from typer import Exit, Option, confirm
 
 from caption_assets.cli.app import command
 from caption_assets.cli.flags import NameArgument, StoreFlag, open_snapshot
-from caption_assets.cli.output import one_line, say
+from caption_assets.cli.output import notify, one_line, say
+from caption_assets.errors import CaptionAssetsError, UsageError
 from caption_assets.units import counted
 
 if TYPE_CHECKING:
@@ -30,6 +31,8 @@ def prune(
     from caption_assets.maintenance import prune as pruning
 
     snapshot = open_snapshot(name, store)
+    if deleted:
+        _refuse_an_old_listing(snapshot)
     plan = pruning.plan_prune(snapshot, deleted=deleted, everything=everything)
     labels = _labels(snapshot)
     for removal in () if everything else plan.removals:
@@ -54,6 +57,26 @@ def prune(
         raise Exit(1)
     pruning.prune(snapshot, plan)
     say("Pruned.")
+
+
+def _refuse_an_old_listing(snapshot: "Snapshot") -> None:
+    """Otherwise the captions of files that were just deleted would stay, and seem to be gone."""
+    from caption_assets.maintenance.diff import gone_since_listed
+
+    try:
+        gone = gone_since_listed(snapshot)
+    except CaptionAssetsError as error:
+        notify(
+            f"Warning: {error} So this goes by the last listing, and keeps the rows that were "
+            f"deleted since. `{snapshot.dataset.command('rm')}` removes them all."
+        )
+        return
+    if gone:
+        raise UsageError(
+            f"The source has removed or changed {counted(len(gone), 'file')} since it was last "
+            f"listed, such as {one_line(gone[0])}. Nothing was pruned. To find out which rows "
+            f"are gone, first give: {snapshot.dataset.command('run')}"
+        )
 
 
 def _labels(snapshot: "Snapshot") -> dict[str, str]:
