@@ -8,6 +8,7 @@ import sys
 import threading
 from collections import Counter
 
+import fsspec
 import pytest
 from aiohttp import web
 
@@ -205,10 +206,21 @@ def test_a_loose_picture_in_a_bucket_takes_one_request(far, endpoint):
     assert len(requests) == ROWS + 3
 
 
+def test_a_public_bucket_is_sent_no_signature(far, monkeypatch):
+    monkeypatch.setitem(fsspec.config.conf, "s3", {"anon": True})
+    write(far.folder, {f"{n}.jpg": n for n in range(3)})
+    assert Source("s3://far").numbers() == [0, 1, 2]
+    assert not any("Authorization" in request.headers for request in far.requests)
+    agents = {r.headers["User-Agent"] for r in far.requests if r.name.endswith(".jpg")}
+    assert "botocore" not in agents.pop().lower() and not agents
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="It sends SIGINT.")
-@pytest.mark.parametrize("form", ["parquet", "tar"])
+@pytest.mark.parametrize("form", ["parquet", "tar", "jpg"])
 def test_ctrl_c_does_not_wait_for_a_stalled_source(far, endpoint, form):
-    listed(shards(far, form), far, endpoint)
+    if form == "jpg":
+        write(far.folder, members(range(ROWS)))
+    listed("s3://far" if form == "jpg" else shards(far, form), far, endpoint)
     stalled = threading.Event()
 
     async def stall_the_second(request):

@@ -2,6 +2,7 @@ import pytest
 
 from caption_assets.errors import RowError, SourceError
 from caption_assets.sources.discovery import source_version
+from caption_assets.sources.trees.s3_objects import S3Objects
 from tests.sources.reading import Source, content, numbers_of, parquet_of, tar_of
 from tests.support.s3 import bucket as bucket
 from tests.support.s3 import s3_server as s3_server
@@ -63,6 +64,45 @@ def test_a_wrong_key_is_not_taken_for_an_empty_bucket(bucket, s3_server, monkeyp
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     with pytest.raises(SourceError, match="credentials"):
         Source(bucket).list()
+
+
+@pytest.fixture
+def botocore_reads(monkeypatch):
+    """The pictures that s3fs was asked to fetch."""
+    import s3fs
+
+    keys, call = [], s3fs.S3FileSystem._call_s3
+
+    def noted(self, method, *lists, **arguments):
+        if method == "get_object" and arguments["Key"].endswith(".jpg"):
+            keys.append(arguments["Key"])
+        return call(self, method, *lists, **arguments)
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", noted)
+    return keys
+
+
+@pytest.mark.heavy
+def test_loose_pictures_of_any_name_are_signed_for_without_botocore(bucket, botocore_reads):
+    names = ["a b.jpg", "b+c.jpg", "c%20d.jpg", "d#e?f=g.jpg", "sub/é[1]~*.jpg"]
+    put(bucket, {name: number for number, name in enumerate(names)})
+    put(bucket, {"c d.jpg": 9})
+    assert sorted(Source(bucket).numbers()) == [0, 1, 2, 3, 4, 9]
+    assert botocore_reads == []
+
+
+@pytest.mark.heavy
+def test_where_the_quick_client_fails_it_is_tried_once(bucket, botocore_reads, monkeypatch):
+    tries = []
+
+    def wrong_keys(_):
+        tries.append(1)
+        return {"access_key_id": "a", "secret_access_key": "b", "token": None, "expires_at": None}
+
+    monkeypatch.setattr(S3Objects, "_credentials", wrong_keys)
+    put(bucket, {f"{number}.jpg": number for number in range(3)})
+    assert Source(bucket).numbers() == [0, 1, 2]
+    assert (sorted(botocore_reads), tries) == (["0.jpg", "1.jpg", "2.jpg"], [1])
 
 
 def test_an_unknown_scheme():

@@ -13,6 +13,7 @@ from caption_assets.errors import CaptionAssetsError, SourceError
 from caption_assets.extras import install_line
 from caption_assets.sources.formats import SourceFile
 from caption_assets.sources.trees.base import FileChanged, FileTree, Walk, remote_file
+from caption_assets.sources.trees.s3_objects import S3Objects
 
 _TAGS = ("ETag", "etag", "md5Hash")
 _TIMES = ("LastModified", "last_modified", "mtime", "updated", "created")
@@ -34,6 +35,9 @@ class BucketTree(FileTree):
         if self._checks_etags:  # Only s3fs has this, and not its older versions.
             self._fs.local_expiry_check = True
         self._base: str = base.rstrip("/") + "/"
+        # Other fsspec settings, such as keys or a proxy, reach only s3fs.
+        is_plain = self._is_s3 and _own_settings(root).keys() <= {"anon", "endpoint_url"}
+        self._objects = S3Objects(self._fs, base.partition("/")[0]) if is_plain else None
 
     def walk(self, folder: str, walk: Walk) -> Iterator[SourceFile]:
         under = f"{self.root}/"
@@ -68,6 +72,9 @@ class BucketTree(FileTree):
 
     def _range(self, file: SourceFile, start: int, size: int) -> bytes:
         name = self._base + file.path
+        objects = self._objects if size == file.size else None
+        if objects and (data := objects.get(name.partition("/")[2], file)) is not None:
+            return data
         with self._reaching(file.path):
             if self._checks_etags:
                 # Given the size and the ETag, s3fs asks for neither, and checks the reply's ETag.
@@ -118,8 +125,13 @@ class BucketTree(FileTree):
 
 def _s3_options(root: str) -> dict[str, Any]:
     """botocore keeps to 10 connections unless it is told otherwise. The user's settings win."""
-    own = fsspec.config.conf.get(root.partition(":")[0], {}).get("config_kwargs", {})
+    own = _own_settings(root).get("config_kwargs", {})
     return {"config_kwargs": {"max_pool_connections": 128, **own}}
+
+
+def _own_settings(root: str) -> dict[str, Any]:
+    """What the user has set for this kind of URL, in fsspec's files and variables."""
+    return dict(fsspec.config.conf.get(root.partition(":")[0], {}))
 
 
 def _file(path: str, info: dict[str, Any]) -> SourceFile:
