@@ -36,11 +36,13 @@ WORKLOADS = {
     "parquet-hub": ["datatrove"],
     "tars-hub": [],
     "loose-hub": [],
-    "parquet-s3": [],
+    "parquet-s3": ["daft", "datatrove"],
     "tars-s3": [],
-    "loose-s3": [],
+    "loose-s3": ["daft"],
 }
-"""Each with the peers that are run on it. A web server cannot list loose pictures."""
+"""Each with the peers that can read it. datatrove reads neither tars nor loose pictures, and must
+list its files, which a web server cannot do. Daft cannot be pointed at another Hub, and hangs on
+tars from the stand-in for S3."""
 
 
 @cache
@@ -127,7 +129,7 @@ def from_afar(client, folder, route, rows):
         data = {
             "http": f"{host.url}/{{{','.join(file.name for file in files)}}}",
             "hub": f"hf://datasets/{REPO}",
-            "s3": "s3://far",
+            "s3": f"s3://far/*{files[0].suffix}" if client == "daft" else "s3://far",
         }[route]
         env = hub.env | CLIENT_ENV | {"AWS_ENDPOINT_URL": host.url, "no_proxy": "127.0.0.1"}
         figures = captions(client, data, rows, env)

@@ -4,6 +4,7 @@ python with_daft.py DATA URL SLOTS
 """
 
 import asyncio
+import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -49,11 +50,22 @@ class Reader:
 if "{" in DATA:  # A web server's files, as URL/{a,b}.
     folder, names = DATA.removesuffix("}").split("{")
     files = [folder + name for name in names.split(",")]
+elif DATA.startswith("s3://"):  # A bucket's, as s3://NAME/*.jpg.
+    files = [DATA]
+    bucket = daft.io.S3Config(
+        endpoint_url=os.environ["AWS_ENDPOINT_URL"],
+        region_name=os.environ["AWS_DEFAULT_REGION"],
+        anonymous=True,
+    )
+    daft.set_planning_config(default_io_config=daft.io.IOConfig(s3=bucket))
 else:
     files = [f"{DATA}/*.parquet"]
 if files[0].endswith(".tar"):
     pictures = daft.read_webdataset(files)
     pictures = pictures.select(Reader()(pictures["jpg"]).alias("image"))
+elif files[0].endswith(".jpg"):
+    pictures = daft.from_glob_path(files)
+    pictures = pictures.select(pictures["path"].download(max_connections=64).alias("image"))
 else:
     pictures = daft.read_parquet(files)
 pictures.select(Captioner()(pictures["image"]).alias("caption")).write_parquet("captions")
