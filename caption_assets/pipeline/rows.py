@@ -196,8 +196,8 @@ class RowPipeline:
                 output = await self._borrowed(work, stage, call, row)
             if output is None:
                 answer = await _answer(stage, call, row)
+                await end_phase()  # A row that is stopped here counts as still in flight.
                 work.paid |= stage.uses_engine
-                await end_phase()
                 output, detail = _output(stage, call, answer), answer.verdict.detail
                 # They are kept with the output, since a row that reuses it decodes nothing.
                 if output.text is not None and (seen := work.media.flags):
