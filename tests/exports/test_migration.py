@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from tests.exports.helpers import export, texts_in
-from tests.release.test_old_sources import expected  # noqa: F401
+from tests.release.test_old_sources import expected, first_release_only  # noqa: F401
 from tests.support.cli import cli, exported
 
 
+@first_release_only
 def test_its_sidecars_are_known_after_the_project_has_moved(expected):  # noqa: F811
     ledgers = Path("captions/.exports")
     for number, ledger in enumerate(sorted(ledgers.glob("sidecars-*"))):

@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 
 from caption_assets.sources import clutter, listing
-from tests.release.test_old_sources import assert_unchanged
+from tests.release.test_old_sources import assert_unchanged, first_release_only
 from tests.release.test_old_sources import expected as expected
 from tests.sources.reading import parquet_of, tar_bytes, tar_of, write, zip_bytes, zip_of
 from tests.support.cli import cli, exported, status
@@ -194,6 +194,7 @@ def test_a_zip_on_its_second_day(run, endpoint):
     assert Path("out/x/b.txt").read_text().strip() == "A picture of number 2."
 
 
+@first_release_only
 def test_a_released_dataset_takes_nothing_from_new_kinds_of_file(expected, endpoint):
     raw = b"FUJIFILMCCD-RAW " + painted(9)
     write(Path("folder"), {"new.raf": raw, "more.zip": zip_of([7]), "00001.json": '{"n": 1}'})

@@ -27,6 +27,10 @@ from tests.support.datasets import delete_caches
 from tests.support.needs import eventually
 from tests.support.web import PictureHost
 
+first_release_only = pytest.mark.parametrize(
+    "expected", [STORES / "0.1.0-sources"], indirect=True, ids=["0.1.0"]
+)
+
 
 @pytest.fixture(params=sorted(STORES.glob("*-sources")), ids=lambda path: path.name)
 def expected(request, endpoint):

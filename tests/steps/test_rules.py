@@ -87,11 +87,11 @@ def test_a_mended_reply_is_flagged_and_kept_whole():
                 assert (verdict.flags, verdict.raw) == (("cleaned",), case["text"]), case
 
 
+@pytest.mark.heavy
 def test_every_special_token_of_the_real_tokenizer_is_removed():
-    from huggingface_hub import try_to_load_from_cache
+    from huggingface_hub import hf_hub_download
 
-    path = try_to_load_from_cache("HuggingFaceTB/SmolVLM-256M-Instruct", "tokenizer_config.json")
-    need(isinstance(path, str), "the small model has not been downloaded")
+    path = hf_hub_download("HuggingFaceTB/SmolVLM-256M-Instruct", "tokenizer_config.json")
     with open(path, encoding="utf-8") as file:
         tokens = [token["content"] for token in json.load(file)["added_tokens_decoder"].values()]
     assert len(tokens) > 100
