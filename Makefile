@@ -41,13 +41,16 @@ SEED ?= 0
 faults: .venv/.with-test
 	FAULTS_KILLS=$(KILLS) FAULTS_SEED=$(SEED) $(BIN)/python -m pytest -q -s tests/faults
 
-# About an hour, on a machine with nothing else to do.
+# One to two hours, on a machine with nothing else to do. Workloads that the engine's pace sets, and
+# those that take minutes, get one round.
 bench: .venv/.with-test .venv-peers/.installed
-	$(BIN)/python -m benchmarks.throughput
-	$(BIN)/python -m benchmarks.far
+	$(BIN)/python -m benchmarks.throughput client-bound --rounds 5
+	$(BIN)/python -m benchmarks.throughput engine-bound urls memory killed --rounds 1
+	$(BIN)/python -m benchmarks.far --rounds 1
 	$(BIN)/python -m benchmarks.big_pictures
 	$(BIN)/python -m benchmarks.video
-	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.scale row-group cold-status cached-status one-chunk new-host
+	$(BIN)/python -m benchmarks.scale many-shards new-host-100m resharded --rounds 1
 	$(BIN)/python -m benchmarks.export_memory
 	$(BIN)/python -m benchmarks.review
 
