@@ -59,6 +59,7 @@ _LABEL = re.compile(
 )
 _ANOTHER_LABEL = re.compile(r"\n[#* ]*(?:caption|description|alt.text|tags|title)\**:", re.I)
 
+_SENTENCE_END = re.compile(r"[.!?] |[。！\n]")
 _OFFER = re.compile(
     r"(?:(?<=[.!?])[ ]|(?<=[。！])|(?<![:\n])\n+(?:---+\n+)?)[*_(]*"
     r"(?:(?:Please |Just )?[Ll]et me know|(?:I h|H)ope (?:this|that|it)|Would you like"
@@ -131,8 +132,12 @@ def _is_ours(label: re.Match[str], asked: Asked) -> bool:
 
 def _without_sign_off(text: str, asked: Asked) -> str:
     """Cuts at the first offer from which every line to the end is an offer of more help."""
+    earliest = max(0, len(text) - _LONGEST_SIGN_OFF)
+    # An offer follows a sentence's end, which is much quicker to look for.
+    if not (end := _SENTENCE_END.search(text, max(0, earliest - 1))):
+        return text
     kept = text
-    for offer in reversed(list(_OFFER.finditer(text, max(0, len(text) - _LONGEST_SIGN_OFF)))):
+    for offer in reversed(list(_OFFER.finditer(text, max(earliest, end.start())))):
         said = text[offer.start() : len(kept)].strip("-\n ")
         if "\n" in said or _IS_READ_OUT.search(said) or unquoted(text)[offer.end() - 1] == "\0":
             break

@@ -24,7 +24,7 @@ def check(draft: ReplyDraft) -> RuleFault | None:
     start = said.partition(" ")[0][:7].lower().rstrip(".,:!?")
     texts = (call.prompt, call.retry_prompt, call.system)
     sent = [text for text in texts if text and start in text.lower()]
-    if not sent:
+    if not sent or _ends_in_a_new_word(said, [*sent, *draft.asked.prompts]):
         return None
     reply = _letters(said)
     # Where the prompt is only a row's text, to be corrected or translated, the same may be right.
@@ -38,6 +38,14 @@ def check(draft: ReplyDraft) -> RuleFault | None:
         "The model said the prompt back. Check the server's chat template, or try another prompt.",
         suspect_engine=True,
     )
+
+
+def _ends_in_a_new_word(said: str, prompts: list[str]) -> bool:
+    """This clears most captions, and is much quicker than comparing all of one."""
+    last = said.rpartition(" ")[2].lower().rstrip(".")
+    if not last.isalnum() or last in ("this", "that"):
+        return False
+    return not any(last in _prompt_letters(text) * 2 for text in prompts)
 
 
 def _letters(text: str) -> str:
