@@ -6,10 +6,8 @@ Dagster's run processes tune them. The Python API leaves them alone.
 
 import atexit
 import gc
-import importlib
 import os
 import sys
-import threading
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -39,11 +37,6 @@ def collect_rarely_until_exit() -> None:
 def share_one_heap() -> None:
     """Call it before pyarrow is imported. Arrow's own allocator keeps about 25 MB to itself."""
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-
-
-def load_certificates_early() -> None:
-    """Importing aiohttp reads the system's certificates twice, which another core can do."""
-    threading.Thread(target=importlib.import_module, args=("aiohttp",), name="import").start()
 
 
 @contextmanager

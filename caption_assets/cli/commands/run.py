@@ -11,7 +11,6 @@ from caption_assets.cli.app import command
 from caption_assets.cli.flags import DatasetFlags, with_shared_flags
 from caption_assets.cli.output import command_line, notify, one_line, say
 from caption_assets.errors import BudgetSpent, CaptionAssetsError
-from caption_assets.pipeline.runtime import load_certificates_early
 from caption_assets.units import counted, duration
 
 if TYPE_CHECKING:
@@ -43,7 +42,6 @@ def run(
     ] = None,
 ) -> None:
     """Caption every row that has no caption yet. Given again, it resumes."""
-    load_certificates_early()
     from caption_assets import api
     from caption_assets.intake.trial import sync_or_try
     from caption_assets.pipeline.options import parse_worker
