@@ -36,12 +36,14 @@ def test_the_example_notebook_runs_in_a_kernel(endpoint, monkeypatch):
 
     *shown, answer = run_cells([*cells, last], monkeypatch)
 
-    captions, files, features_kept = json.loads(answer)
+    captions, files, features_kept = json.loads(answer[0].text)
     numbers = [int(Path(file).stem) for file in files]
     assert numbers != sorted(numbers) and features_kept
     assert captions == [said(number) for number in numbers]
     assert asked(endpoint) == list(range(8))
-    assert "pets: 8 rows: 8 captioned, 0 failed, 0 missing" in "\n".join(shown).splitlines()
+    outputs = [output for cell in shown for output in cell]
+    displays = [o.data["text/plain"] for o in outputs if o.output_type == "display_data"]
+    assert "pets: 8 rows: 8 captioned, 0 failed, 0 missing" in displays
 
 
 UNCHANGED = """

@@ -158,3 +158,9 @@ def test_a_store_or_a_home_that_cannot_be_used(monkeypatch):
         assert "hunter2" not in str(found)
     monkeypatch.setenv("DAGSTER_HOME", "file")
     assert "no folder" in findings(code=1)["Dagster home"]
+
+
+def test_an_endpoint_that_a_dataset_and_a_flag_both_name_is_reported_once(endpoint):
+    added(write_folder(Path("photos"), [1]), endpoint)
+    report = cli("doctor", "set", "--endpoint", endpoint.url, code=None).out
+    assert report.count(endpoint.url) == 1

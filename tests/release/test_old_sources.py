@@ -76,6 +76,7 @@ def assert_unchanged(name, then):
 
 
 def test_they_open_whole_and_export_the_same(expected):
+    assert [name for name in expected if name != CURATED] == ["folder", "parquet", "tars", "urls"]
     for name in SOURCES:
         then = expected[name]
         assert then["status"]["failed"] == sum(row["edited"] for row in then["export"]) == 1
@@ -117,6 +118,8 @@ WITH_CURATED = sorted(path.parent for path in STORES.glob(f"*-sources/{CURATED}"
 def test_a_persons_changes_can_still_be_taken_back(expected):
     then = expected[CURATED]
     assert (then["status"]["skipped_for"], then["status"]["cost"]) == ({"duplicate": 1}, 0.00048)
+    assert " 0 damaged" in cli("verify", CURATED).out
+    delete_caches()
     assert_unchanged(CURATED, then)
     assert [row["key"] for row in then["export"]] == ["00400.jpg", "00401.jpg", "clip.mp4"]
 

@@ -103,11 +103,12 @@ def test_a_notebook_recaptions_a_hub_dataset_on_a_budget(endpoint, hub, monkeypa
         pq.write_table(table, buffer := io.BytesIO())
         hub.commit("you/products", {name: buffer.getvalue()})
 
-    first, compared, *_ = run_cells(cells, monkeypatch)
+    first, (compared,), *_ = run_cells(cells, monkeypatch)
+    printed = "".join(output.text for output in first if output.output_type == "stream")
 
-    spent, left = re.search(r"([\d.]+) spent, (\d+) rows to go", first).groups()
+    spent, left = re.search(r"([\d.]+) spent, (\d+) rows to go", printed).groups()
     assert 4.5 < float(spent) <= 5 and int(left) == 40 - round(float(spent) / 0.21)
-    assert re.search(r"sku (\d+) .* A picture of number \1\.", compared)
+    assert re.search(r"sku (\d+) .* A picture of number \1\.", compared.data["text/plain"])
     assert all(f"sku {request.numbers[0]}" in request.prompt for request in endpoint.requests)
     assert asked(endpoint) == list(range(40))
     for name, rows in shards.items():
