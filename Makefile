@@ -42,17 +42,20 @@ faults: .venv/.with-test
 	FAULTS_KILLS=$(KILLS) FAULTS_SEED=$(SEED) $(BIN)/python -m pytest -q -s tests/faults
 
 # One to two hours, on a machine with nothing else to do. Workloads that the engine's pace sets, and
-# those that take minutes, get one round.
+# those that take minutes, get one round. The last line fails if it misses a target.
 bench: .venv/.with-test .venv-peers/.installed
 	$(BIN)/python -m benchmarks.throughput client-bound --rounds 5
 	$(BIN)/python -m benchmarks.throughput engine-bound urls memory killed --rounds 1
 	$(BIN)/python -m benchmarks.far --rounds 1
 	$(BIN)/python -m benchmarks.big_pictures
 	$(BIN)/python -m benchmarks.video
-	$(BIN)/python -m benchmarks.scale row-group cold-status cached-status one-chunk new-host
-	$(BIN)/python -m benchmarks.scale many-shards new-host-100m resharded --rounds 1
+	$(BIN)/python -m benchmarks.large_pages
+	$(BIN)/python -m benchmarks.duplicates hashes 1000000
+	$(BIN)/python -m benchmarks.duplicates hashes 10000000
+	$(BIN)/python -m benchmarks.rules score
 	$(BIN)/python -m benchmarks.export_memory
 	$(BIN)/python -m benchmarks.review
+	$(BIN)/python -m benchmarks.scale
 
 .venv-peers/.installed: benchmarks/clients/requirements.txt
 	$(PYTHON) -m venv .venv-peers

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -74,6 +75,19 @@ def cache_folder(*parts: str) -> Path:
     folder = Path(root, host_name(), *parts)
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def background_threads(count: int, name: str) -> ThreadPoolExecutor:
+    """Threads that work ahead of an event loop. On Linux, waking one does not take the core from
+    the loop, which has requests to send. Their share of the cores is the same as ever."""
+
+    def wait_for_turns() -> None:
+        if sys.platform == "linux":
+            with suppress(OSError):  # A sandbox may refuse.
+                if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+    return ThreadPoolExecutor(count, name, wait_for_turns)
 
 
 def usable_cores() -> int:

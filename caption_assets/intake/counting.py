@@ -2,8 +2,9 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 
+from caption_assets.host import background_threads
 from caption_assets.intake.filtering import skipped_rows
 from caption_assets.sources.base import Shard
 from caption_assets.sources.downloads import Downloads
@@ -14,18 +15,29 @@ from caption_assets.store.snapshot import Snapshot
 
 
 def counted_chunks(
-    snapshot: Snapshot,
-    shards: Sequence[Shard],
-    downloads: Downloads | None = None,
-    ahead: int = 2,
+    snapshot: Snapshot, shards: Sequence[Shard], downloads: Downloads | None = None
 ) -> Iterator[Chunk]:
-    """The chunks of uncounted shards. While one is captioned, `ahead` more are counted."""
-    pool = ThreadPoolExecutor(ahead or 1, "count")
+    """The chunks of uncounted shards."""
+    return (one for one in chunks_and_waits(snapshot, shards, downloads) if isinstance(one, Chunk))
+
+
+def chunks_and_waits(
+    snapshot: Snapshot, shards: Sequence[Shard], downloads: Downloads | None, ahead: int = 2
+) -> Iterator[Chunk | Future[Shard]]:
+    """The chunks of uncounted shards. While one is captioned, `ahead` more are counted.
+
+    A future is the count that the next chunk waits for, so a caller can do other work until then.
+    """
+    pool = background_threads(ahead or 1, "count")
     counts: deque[Future[Shard]] = deque()
     try:
         for position, shard in enumerate(shards):
+            if counts:
+                yield counts[0]
             counted = counts.popleft().result() if counts else _count(snapshot, shard, downloads)
-            for later in shards[position + 1 + len(counts) : position + 1 + ahead]:
+            # One at first, since the cores are then busy with filling the engine.
+            end = position + 1 + min(ahead, position + 1)
+            for later in shards[position + 1 + len(counts) : end]:
                 counts.append(pool.submit(_count, snapshot, later, downloads))
             yield from snapshot.chunks([counted])
     finally:

@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, Self, TypeVar
 
@@ -13,7 +12,7 @@ from msgspec.structs import replace
 from caption_assets.container import usable_memory
 from caption_assets.digests import digest
 from caption_assets.errors import RowError
-from caption_assets.host import usable_cores
+from caption_assets.host import background_threads, usable_cores
 from caption_assets.logins import without_logins
 from caption_assets.media import video
 from caption_assets.media.clips import ClipFetcher, LocalClip, stoppable, url_of
@@ -59,8 +58,8 @@ class MediaLoader:
     ) -> None:
         """`known_good` gives URLs that have worked, by which an outage is told from a dead host."""
         self._settings = settings
-        self._reading = ThreadPoolExecutor(_READING_THREADS, "read")
-        self._decoding = ThreadPoolExecutor(decoding_threads(), "decode")
+        self._reading = background_threads(_READING_THREADS, "read")
+        self._decoding = background_threads(decoding_threads(), "decode")
         self._notify = notify
         self._known_good = known_good
         self._downloader: Downloader | None = None

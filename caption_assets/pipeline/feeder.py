@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from caption_assets.engines.base import Notify
 from caption_assets.intake.filtering import lifted_reasons
-from caption_assets.pipeline.look_ahead import LookAhead
+from caption_assets.pipeline.look_ahead import LookAhead, Wait
 from caption_assets.pipeline.options import Options
 from caption_assets.pipeline.records import NEXT_STAGE
 from caption_assets.sources.base import Row, Shard
@@ -56,7 +56,7 @@ class Feeder:
         self._reader = reader
 
     def batches(
-        self, chunks: Iterable[Chunk], busy: Callable[[], bool]
+        self, chunks: Iterable[Chunk | Wait], busy: Callable[[], bool]
     ) -> Generator[tuple[ChunkWork, list[Row]] | None, None, None]:
         """Each task's rows, a few at a time. None means that it is waiting for another run."""
         try:
@@ -91,7 +91,7 @@ class Feeder:
         return {worker.id for worker in live_workers(self._snapshot.dataset.storage)}
 
     def _round(
-        self, chunks: Iterable[Chunk]
+        self, chunks: Iterable[Chunk | Wait]
     ) -> Generator[tuple[ChunkWork, list[Row]], None, list[Chunk]]:
         """Feed the chunks that are free, and return the others."""
         held: list[Chunk] = []
@@ -99,10 +99,12 @@ class Feeder:
         return held
 
     def _claimed(
-        self, chunks: Iterable[Chunk], held: list[Chunk]
-    ) -> Iterator[tuple[ChunkWork, Shard, list[int]]]:
+        self, chunks: Iterable[Chunk | Wait], held: list[Chunk]
+    ) -> Iterator[tuple[ChunkWork, Shard, list[int]] | Wait]:
         for chunk in chunks:
-            if self._claims.take(chunk):
+            if not isinstance(chunk, Chunk):
+                yield chunk
+            elif self._claims.take(chunk):
                 yield self._work_on(chunk)
             else:
                 held.append(chunk)

@@ -2,10 +2,11 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
+from caption_assets.host import background_threads
 from caption_assets.intake.reading import Cursor
 from caption_assets.sources.base import Row, Shard
 from caption_assets.sources.downloads import Downloads
@@ -13,6 +14,8 @@ from caption_assets.sources.locations import is_url
 from caption_assets.store.snapshot import Snapshot
 
 T = TypeVar("T")
+Wait = Future[Any]
+"""Among chunks, it says that asking for the next one would block until it is done."""
 
 MOST_CHUNKS = 4
 """The one being read, and those behind it."""
@@ -40,26 +43,34 @@ class LookAhead:
     ) -> None:
         self._snapshot, self._downloads, self._rows_ahead = snapshot, downloads, rows_ahead
         self._is_remote = is_url(snapshot.manifest.listing.root)
-        self._threads = ThreadPoolExecutor(MOST_CHUNKS, "open")
+        self._threads = background_threads(MOST_CHUNKS, "open")
         self._cursor, self._shard_id = Cursor(snapshot, downloads), ""
 
     def batches(
-        self, chunks: Iterator[tuple[T, Shard, list[int]]]
+        self, chunks: Iterator[tuple[T, Shard, list[int]] | Wait]
     ) -> Generator[tuple[T, list[Row]], None, None]:
         """Each task with its rows, a few at a time. A task with no rows comes once."""
         queue: deque[_Reading[T]] = deque()
         unread = 0
         fault: Exception | None = None
+        wait: Wait | None = None
 
         def take_chunk() -> bool:
-            nonlocal unread, fault
+            """It waits for a chunk only if there are no rows to read meanwhile."""
+            nonlocal unread, fault, wait
             try:
-                task, shard, rows = next(chunks)
+                while True:
+                    if queue and wait and not wait.done():
+                        return False
+                    if not isinstance(found := next(chunks), Future):
+                        break
+                    wait = found
             except StopIteration:
                 return False
             except Exception as error:  # noqa: BLE001 - It is raised after the rows before it.
                 fault = error
                 return False
+            task, shard, rows = found
             previous = self._cursor
             queue.append(self._start(task, shard, rows))
             if len(queue) == 1 and previous is not self._cursor:

@@ -3,16 +3,16 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from threading import Event as Flag
 
 from caption_assets.errors import BudgetSpent, StoreError
+from caption_assets.host import background_threads
 from caption_assets.pipeline.committer import Committer
 from caption_assets.pipeline.edit_offers import EditOffers
 from caption_assets.pipeline.feeder import ChunkWork, Feeder
-from caption_assets.pipeline.look_ahead import LookAhead
+from caption_assets.pipeline.look_ahead import LookAhead, Wait
 from caption_assets.pipeline.money.meter import Meter
 from caption_assets.pipeline.money.terms import limits_of
 from caption_assets.pipeline.options import Event, Notice, Options, Progress
@@ -79,7 +79,7 @@ class Pass:
         self._out_of_money: BudgetSpent | None = None
         self._reasons_told: set[str | None] = {None, NEXT_STAGE, "when"}
 
-    async def over(self, chunks: Iterable[Chunk]) -> None:
+    async def over(self, chunks: Iterable[Chunk | Wait]) -> None:
         """Whatever ends the pass, every finished row is committed before this returns."""
         async with AsyncExitStack() as stack:
             stack.callback(self._note_spending)
@@ -124,14 +124,14 @@ class Pass:
     def _note_spending(self) -> None:
         self._run.progress.spent = self._spent_before + self._engines.meter.spent
 
-    async def _feed(self, chunks: Iterable[Chunk]) -> None:
+    async def _feed(self, chunks: Iterable[Chunk | Wait]) -> None:
         # Here, and not before the pass, so that its heartbeats go on however long this takes.
         await asyncio.to_thread(self._run.reuse.catch_up, self._run.notify, self._run.is_ending)
         if self._run.is_ending():
             return
         loop = asyncio.get_running_loop()
         batches = self._feeder.batches(chunks, lambda: bool(self._rows))
-        thread = ThreadPoolExecutor(1, "feed")
+        thread = background_threads(1, "feed")
         try:
             while (batch := await loop.run_in_executor(thread, next, batches, ())) != ():
                 if batch:

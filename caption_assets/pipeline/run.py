@@ -9,10 +9,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from typing import Any, TypeVar
 
-from caption_assets.intake.counting import counted_chunks
+from caption_assets.intake.counting import chunks_and_waits
 from caption_assets.intake.filtering import lifted_reasons
 from caption_assets.intake.models import with_model_named
 from caption_assets.pipeline.host_recheck import chunks_to_recheck, reopen_rows_of_recovered_hosts
+from caption_assets.pipeline.look_ahead import Wait
 from caption_assets.pipeline.options import Event, Notice, Options, Progress
 from caption_assets.pipeline.passes import Pass, Run
 from caption_assets.pipeline.processes.crew import Crew
@@ -104,14 +105,17 @@ class _Backlog:
         more = self.reopened.result() if is_known else {}
         return sum(self.due.values()) + sum(more.values())
 
-    def chunks(self, snapshot: Snapshot, options: Options, downloads: Downloads) -> Iterator[Chunk]:
+    def chunks(
+        self, snapshot: Snapshot, options: Options, downloads: Downloads
+    ) -> Iterator[Chunk | Wait]:
         """The chunks that wait for the probes come last, so that the engine has work meanwhile."""
         last = set(self.recheck)
         ready = [chunk for chunk, rows in self.due.items() if rows and chunk not in last]
         yield from _from_workers_start(ready, options)
         uncounted = _from_workers_start(self.uncounted, options)
         # With a limit, the next archive may never be needed.
-        yield from counted_chunks(snapshot, uncounted, downloads, 0 if options.limit else 2)
+        yield from chunks_and_waits(snapshot, uncounted, downloads, 0 if options.limit else 2)
+        yield self.reopened
         reopened = self.reopened.result()
         yield from (chunk for chunk in self.recheck if self.due[chunk] or reopened.get(chunk))
 

@@ -9,11 +9,13 @@ import gc
 import os
 import sys
 from collections.abc import Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 _YOUNG_OBJECTS = 50_000
 """More than the rows under way hold, so that most of their objects are gone before a collection."""
+_SOCKETS = 1000
+"""Just under the usual limit on open files."""
 
 
 def run_loop(work: Coroutine[Any, Any, None]) -> None:
@@ -25,13 +27,36 @@ def run_loop(work: Coroutine[Any, Any, None]) -> None:
     else:
         import uvloop
 
+        _make_room_for_sockets()
         uvloop.run(work)
+
+
+def _make_room_for_sockets() -> None:
+    """Linux doubles a process's table of files when it is full, and each time waits for every core.
+
+    While the cores are busy with a run's first rows, each wait holds the loop for 0.1 s or more.
+    """
+    import fcntl
+
+    with suppress(OSError), open(os.devnull, "rb") as file:
+        os.close(fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, _SOCKETS))
 
 
 def collect_rarely_until_exit() -> None:
     """Stop the collector from walking Dagster's objects many times as they load, and at exit."""
     gc.set_threshold(_YOUNG_OBJECTS)
     atexit.register(gc.freeze)
+
+
+@contextmanager
+def loading_libraries() -> Iterator[None]:
+    """What imports make lives until the exit, so the collector is never shown it."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def share_one_heap() -> None:

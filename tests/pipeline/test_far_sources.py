@@ -7,12 +7,15 @@ import subprocess
 import sys
 import threading
 from collections import Counter
+from contextlib import suppress
 
 import fsspec
+import httpx2
+import huggingface_hub
 import pytest
 from aiohttp import web
 
-from caption_assets.errors import SourceError
+from caption_assets.errors import CaptionAssetsError, SourceError
 from caption_assets.sources import downloads
 from caption_assets.sources.trees import prefetch
 from caption_assets.store.snapshot import Snapshot
@@ -116,6 +119,24 @@ def test_row_groups_and_shards_are_fetched_at_the_same_time(far, endpoint):
     assert Counter(waiting) == {"1.parquet": 4, "2.parquet": 4}
 
 
+def test_a_tar_is_captioned_to_its_end_while_the_next_is_still_being_fetched(far, endpoint):
+    snapshot = listed(shards(far, "tar", 2), far, endpoint)
+    asked_meanwhile = []
+
+    async def hold_the_second(request):
+        if request.name == "1.tar" and not asked_meanwhile:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(30):
+                    while endpoint.count < ROWS:
+                        await asyncio.sleep(0.02)
+            asked_meanwhile.append(endpoint.count)
+
+    far.script = hold_the_second
+    caption_missing(snapshot)
+    assert asked_meanwhile[0] == ROWS
+    assert captioned_numbers(Snapshot(snapshot.dataset)) == list(range(2 * ROWS))
+
+
 @pytest.mark.parametrize("form", ["parquet", "tar", "zip"])
 def test_a_limit_and_the_last_rows_fetch_only_their_part(far, endpoint, form):
     snapshot = listed(shards(far, form), far, endpoint)
@@ -191,6 +212,62 @@ def test_an_address_that_has_expired_is_asked_for_again(far, hub):
     far.script = refuse_the_old_address
     assert [numbers_of(row)[0] for row in reader.read(range(ROWS))] == list(range(ROWS))
     assert resolves(hub) == {"0.parquet": 2}
+
+
+ODD_NAMES = ["a b.jpg", "a%20b.jpg", "b+c.jpg", "d#e?f=g.jpg", "é[1]~*.jpg"]
+
+
+def private_on_the_hub(far, hub, monkeypatch, form):
+    """A source of ROWS pictures, as one Parquet file or as loose files."""
+    if form == "parquet":
+        shards(far, form, 1)
+    else:
+        names = [*ODD_NAMES, *(f"{n}.jpg" for n in range(len(ODD_NAMES), ROWS))]
+        # Of one size, so that only its pixels tell a picture from another.
+        write(far.folder, {name: painted(n).ljust(PICTURE_BYTES) for n, name in enumerate(names)})
+    on_the_hub(far, hub)
+    hub.repos[REPO].private = True
+    monkeypatch.setenv("HF_TOKEN", hub.token)
+    return Source(REPO)
+
+
+@pytest.mark.parametrize("form", ["parquet", "loose"])
+def test_the_native_client_reads_the_hub_and_keeps_the_token_from_its_cdn(
+    far, hub, monkeypatch, form
+):
+    source = private_on_the_hub(far, hub, monkeypatch, form)
+    assert sorted(source.numbers()) == list(range(ROWS))
+    assert not any("Authorization" in request.headers for request in far.requests)
+    native = [request for request in far.requests if "X-Amzn-Trace-Id" not in request.headers]
+    assert len(native) >= (ROWS - len(ODD_NAMES) if form == "loose" else 4)
+
+
+@pytest.mark.parametrize("form", ["parquet", "loose"])
+def test_a_users_own_client_for_the_hub_sends_every_request(far, hub, monkeypatch, request, form):
+    usual = huggingface_hub.utils._http.default_client_factory
+    request.addfinalizer(lambda: huggingface_hub.set_client_factory(usual))
+    huggingface_hub.set_client_factory(lambda: httpx2.Client(headers={"X-Own": "yes"}))
+    source = private_on_the_hub(far, hub, monkeypatch, form)
+    assert sorted(source.numbers()) == list(range(ROWS))
+    assert all("X-Own" in one.headers for one in [*hub.requests, *far.requests])
+
+
+def test_a_loose_picture_is_not_fetched_while_the_hub_is_set_offline(far, hub, monkeypatch):
+    source = private_on_the_hub(far, hub, monkeypatch, "loose")
+    row = next(source.open(source.list().shards[0]).read([0]))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(CaptionAssetsError, match="offline"):
+        row.pictures[0].load()
+    assert far.requests == []
+
+
+def test_a_web_shard_that_is_replaced_by_one_of_the_same_size_is_not_read(far):
+    source = Source(shards(far, "parquet", 1))
+    reader = source.open(source.list().shards[0])
+    assert numbers_of(next(reader.read([0]))) == [0]
+    (path := far.folder / "0.parquet").write_bytes(path.read_bytes())
+    with pytest.raises(SourceError, match="has changed"):
+        list(reader.read([ROWS - 1]))
 
 
 def test_a_loose_picture_in_a_bucket_takes_one_request(far, endpoint):

@@ -2,7 +2,7 @@ import pytest
 
 from caption_assets.errors import RowError, SourceError
 from caption_assets.sources.discovery import source_version
-from caption_assets.sources.trees.s3_objects import S3Objects
+from caption_assets.sources.trees import native_s3
 from tests.sources.reading import Source, content, numbers_of, parquet_of, tar_of
 from tests.support.s3 import bucket as bucket
 from tests.support.s3 import s3_server as s3_server
@@ -99,7 +99,7 @@ def test_where_the_quick_client_fails_it_is_tried_once(bucket, botocore_reads, m
         tries.append(1)
         return {"access_key_id": "a", "secret_access_key": "b", "token": None, "expires_at": None}
 
-    monkeypatch.setattr(S3Objects, "_credentials", wrong_keys)
+    monkeypatch.setattr(native_s3, "_credentials", wrong_keys)
     put(bucket, {f"{number}.jpg": number for number in range(3)})
     assert Source(bucket).numbers() == [0, 1, 2]
     assert (sorted(botocore_reads), tries) == (["0.jpg", "1.jpg", "2.jpg"], [1])

@@ -11,6 +11,7 @@ from caption_assets.cli.app import command
 from caption_assets.cli.flags import DatasetFlags, with_shared_flags
 from caption_assets.cli.output import command_line, notify, one_line, say
 from caption_assets.errors import BudgetSpent, CaptionAssetsError
+from caption_assets.pipeline.runtime import loading_libraries
 from caption_assets.units import counted, duration
 
 if TYPE_CHECKING:
@@ -42,10 +43,11 @@ def run(
     ] = None,
 ) -> None:
     """Caption every row that has no caption yet. Given again, it resumes."""
-    from caption_assets import api
-    from caption_assets.intake.trial import sync_or_try
-    from caption_assets.pipeline.options import parse_worker
-    from caption_assets.settings.money import parse_max_cost
+    with loading_libraries():
+        from caption_assets import api
+        from caption_assets.intake.trial import sync_or_try
+        from caption_assets.pipeline.options import parse_worker
+        from caption_assets.settings.money import parse_max_cost
 
     parse_worker(worker)
     most = parse_max_cost(max_cost)
@@ -67,15 +69,16 @@ def caption_now(
     has_listed: bool = False,
 ) -> int:
     """Run the dataset's job here, report on it, and return the exit status."""
-    from caption_assets import api
-    from caption_assets.cli.progress import ProgressDisplay
-    from caption_assets.cli.summary import all_failed, is_incomplete, say_what_failed, summarise
-    from caption_assets.intake.naming import word_for
-    from caption_assets.library.spending import spent_in_words
-    from caption_assets.orchestration.binding import Terminal
-    from caption_assets.orchestration.local import publish, run_caption_missing
-    from caption_assets.pipeline import trials
-    from caption_assets.store.accounting import tally_of
+    with loading_libraries():
+        from caption_assets import api
+        from caption_assets.cli.progress import ProgressDisplay
+        from caption_assets.cli.summary import all_failed, is_incomplete, say_what_failed, summarise
+        from caption_assets.intake.naming import word_for
+        from caption_assets.library.spending import spent_in_words
+        from caption_assets.orchestration.binding import Terminal
+        from caption_assets.orchestration.local import publish, run_caption_missing
+        from caption_assets.pipeline import trials
+        from caption_assets.store.accounting import tally_of
 
     began, display = time.monotonic(), ProgressDisplay()
 

@@ -13,7 +13,7 @@ from caption_assets.errors import CaptionAssetsError, SourceError
 from caption_assets.extras import install_line
 from caption_assets.sources.formats import SourceFile
 from caption_assets.sources.trees.base import FileChanged, FileTree, Walk, remote_file
-from caption_assets.sources.trees.s3_objects import S3Objects
+from caption_assets.sources.trees.native_s3 import s3_client
 
 _TAGS = ("ETag", "etag", "md5Hash")
 _TIMES = ("LastModified", "last_modified", "mtime", "updated", "created")
@@ -37,7 +37,7 @@ class BucketTree(FileTree):
         self._base: str = base.rstrip("/") + "/"
         # Other fsspec settings, such as keys or a proxy, reach only s3fs.
         is_plain = self._is_s3 and _own_settings(root).keys() <= {"anon", "endpoint_url"}
-        self._objects = S3Objects(self._fs, base.partition("/")[0]) if is_plain else None
+        self._native = s3_client(self._fs, base.partition("/")[0]) if is_plain else None
 
     def walk(self, folder: str, walk: Walk) -> Iterator[SourceFile]:
         under = f"{self.root}/"
@@ -72,8 +72,8 @@ class BucketTree(FileTree):
 
     def _range(self, file: SourceFile, start: int, size: int) -> bytes:
         name = self._base + file.path
-        objects = self._objects if size == file.size else None
-        if objects and (data := objects.get(name.partition("/")[2], file)) is not None:
+        key = name.partition("/")[2]
+        if self._native and (data := self._native.get(key, file, start, size, file.version)):
             return data
         with self._reaching(file.path):
             if self._checks_etags:

@@ -1,5 +1,6 @@
 """Files over HTTP, by range and with retries. The Hub and plain web servers share this."""
 
+import functools
 import re
 import tempfile
 import threading
@@ -14,10 +15,13 @@ import httpx2
 from caption_assets.errors import SourceError
 from caption_assets.sources.formats import SourceFile
 from caption_assets.sources.trees.base import FileChanged, remote_file
+from caption_assets.sources.trees.native import web_client
 
 T = TypeVar("T")
 Get = Callable[[dict[str, str]], AbstractContextManager[httpx2.Response]]
 """Requests one file with these headers, and raises unless the reply is that file."""
+Shortcut = Callable[[int, int], bytes | None]
+"""Fetches a range, given its start and size, with a native client. None means that it could not."""
 
 TIMEOUT_SECONDS = 60
 PAUSES = (0.5, 1.0, 2.0, 4.0, 8.0, 8.0)
@@ -97,8 +101,12 @@ class HttpFile:
     If the server ignores Range, a temporary copy is kept for as long as the file is open.
     """
 
-    def __init__(self, file: SourceFile, get: Get) -> None:
-        self._file, self._get = file, get
+    def __init__(
+        self, file: SourceFile, get: Get, shortcut: Shortcut | None = None, *, native: bool = True
+    ) -> None:
+        """With `native`, the first good reply gives a shortcut to the rest of the file."""
+        self._file, self._get, self._shortcut, self._native = file, get, shortcut, native
+        self._address: httpx2.URL | None = None
         self._copy: IO[bytes] | None = None
         self._sends_ranges = False
         self._lock = threading.Lock()
@@ -118,20 +126,31 @@ class HttpFile:
             turn.enter_context(self._lock)
             if self._sends_ranges:
                 turn.close()
+            if self._shortcut and (data := self._shortcut(start, size)):
+                return data
             if self._copy is None:
                 span = f"{start}-{start + size - 1}"
                 with self._get({"Range": f"bytes={span}"}) as response:
                     if response.status_code == 206:
-                        self._sends_ranges = True
-                        turn.close()
                         expected = f"bytes {span}/{self._file.size}"
                         if response.headers.get("Content-Range") != expected:
                             raise FileChanged(self._file.path)
+                        self._learn_shortcut(response)
+                        self._sends_ranges = True
+                        turn.close()
                         return response.read()
                     self._copy = self._download(response)
         with self._lock:
             self._copy.seek(start)
             return self._copy.read(size)
+
+    def _learn_shortcut(self, response: httpx2.Response) -> None:
+        """Only an ETag lets the native client see that the file has changed."""
+        if self._native and response.url != self._address and "ETag" in response.headers:
+            self._address, sent = response.url, response.request.headers
+            headers = {name: sent[name] for name in ("User-Agent", "Authorization") if name in sent}
+            client, etag = web_client(str(response.url), headers), response.headers["ETag"]
+            self._shortcut = functools.partial(client.get, "", self._file, etag=etag)
 
     def _download(self, response: httpx2.Response) -> IO[bytes]:
         copy = tempfile.SpooledTemporaryFile(8 << 20)  # noqa: SIM115

@@ -12,6 +12,7 @@ from urllib.parse import quote
 import httpx2
 from huggingface_hub import HfApi, constants, errors, get_session, hf_hub_url
 from huggingface_hub.utils import (  # type: ignore[attr-defined]
+    _http,
     build_hf_headers,
     hf_raise_for_status,
     paginate,
@@ -22,6 +23,7 @@ from caption_assets.sources.formats import SourceFile
 from caption_assets.sources.locations import HubLocation
 from caption_assets.sources.trees import http
 from caption_assets.sources.trees.base import FileChanged, FileTree, Walk
+from caption_assets.sources.trees.native import NativeClient, web_client
 
 _MOST_REDIRECTS = 5
 _LOG_IN = "log in with `hf auth login`, or set HF_TOKEN"
@@ -39,6 +41,18 @@ class _Address:
 def _address_of(url: str, authorization: str | None) -> _Address:
     """One for each file and login, which outlives the trees that list and read the file."""
     return _Address()
+
+
+@functools.lru_cache(maxsize=16)
+def _native_client(url: str, headers: tuple[tuple[str, str], ...]) -> NativeClient:
+    """One for each commit and login, so that its connections outlive the shards."""
+    return web_client(url, dict(headers))
+
+
+def _may_bypass_client() -> bool:
+    """False if the user has set the Hub's client offline, or given it a transport of their own."""
+    is_usual = _http._GLOBAL_CLIENT_FACTORY is _http.default_client_factory
+    return is_usual and not constants.is_offline_mode()
 
 
 class HubTree(FileTree):
@@ -100,12 +114,16 @@ class HubTree(FileTree):
         url = self._url(file.path)
         address = _address_of(url, self._headers.get("authorization"))
         get = functools.partial(self._get_at, address, url)
-        return http.HttpFile(file, get).open(self._reaching, self.cancelled)
+        remote = http.HttpFile(file, get, native=_may_bypass_client())
+        return remote.open(self._reaching, self.cancelled)
 
     def read(self, file: SourceFile, limit: int = -1) -> bytes:
         """A file that is read in one request has no use for its address afterwards."""
         get = functools.partial(self._get, self._url(file.path))
-        with http.HttpFile(file, get).open(self._reaching, self.cancelled) as stream:
+        client = _native_client(self._url("").rstrip("/"), tuple(self._headers.items()))
+        shortcut = functools.partial(client.get, file.path, file) if _may_bypass_client() else None
+        remote = http.HttpFile(file, get, shortcut, native=False)
+        with remote.open(self._reaching, self.cancelled) as stream:
             return stream.read(limit)
 
     def fetch(self, path: str, limit: int) -> bytes | None:

@@ -29,6 +29,11 @@ class WebTree(FileTree):
 
     can_list = False
 
+    def __init__(self, root: str) -> None:
+        super().__init__(root)
+        # Here, or each of the threads that start together would make a client of its own.
+        self._client = _client()
+
     def walk(self, folder: str, walk: Walk) -> Iterator[SourceFile]:
         raise SourceError(
             f"{self._url(folder)} is not a file, and a web server's folders cannot be listed. "
@@ -72,7 +77,7 @@ class WebTree(FileTree):
     def _get(
         self, path: str, version: str | None, headers: dict[str, str]
     ) -> Iterator[httpx2.Response]:
-        with _client().stream("GET", self._url(path), headers=headers) as response:
+        with self._client.stream("GET", self._url(path), headers=headers) as response:
             if response.status_code in (404, 410, 416):
                 raise FileChanged(path)
             response.raise_for_status()
