@@ -1,9 +1,9 @@
 """What is stored about a row. The Arrow schema is the store's format: fields may only be added."""
 
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import pairwise
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import pyarrow as pa
@@ -135,7 +135,15 @@ def to_table(records: Sequence[Record]) -> pa.Table:
 
 
 def from_table(table: pa.Table) -> list[Record]:
-    return [_without_logins(record) for record in msgspec.convert(table.to_pylist(), list[Record])]
+    return [_without_logins(record) for record in msgspec.convert(as_dicts(table), list[Record])]
+
+
+def as_dicts(table: pa.Table) -> list[dict[str, Any]]:
+    """`to_pylist` spends twice as long on a time's zone as on the rest of a record."""
+    rows: list[dict[str, Any]] = table.drop_columns("time").to_pylist()
+    for row, time in zip(rows, table["time"].to_numpy().tolist(), strict=True):
+        row["time"] = time.replace(tzinfo=UTC)
+    return rows
 
 
 def _without_logins(record: Record) -> Record:

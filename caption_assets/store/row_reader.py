@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from caption_assets.host import cache_folder
 from caption_assets.store.keys import COLUMNS, StoredRow
-from caption_assets.store.records import public_pictures
+from caption_assets.store.records import as_dicts, public_pictures
 from caption_assets.store.result_files import ResultFile
 from caption_assets.store.results import Results
 from caption_assets.store.storage import Storage
@@ -35,7 +35,7 @@ def read_table(storage: Storage, path: str) -> pa.Table | None:
 
 def rows_in(path: str, table: pa.Table) -> list[StoredRow]:
     table = table.append_column("recipe_id", pa.repeat(ResultFile.at(path).recipe_id, len(table)))
-    rows = msgspec.convert(table.to_pylist(), list[StoredRow])
+    rows = msgspec.convert(as_dicts(table), list[StoredRow])
     return [
         replace(row, pictures=public_pictures(row.pictures))
         if any("@" in (picture.url or "") for picture in row.pictures)
