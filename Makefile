@@ -5,8 +5,8 @@ BIN := .venv/bin
 ENGINE ?= auto
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PINNED := --constraint constraints.txt
-# One more than the cores, because a test spends part of its time waiting.
-TEST_WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(os.cpu_count() + 1, 8))')
+# Twice the cores, because a test spends part of its time waiting.
+TEST_WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(2 * os.cpu_count(), 8))')
 
 .PHONY: demo test test-heavy bytecode lint faults bench
 

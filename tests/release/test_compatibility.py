@@ -9,6 +9,7 @@ import pytest
 from caption_assets.store.datasets import Store
 from caption_assets.store.snapshot import Snapshot
 from tests.release import interface
+from tests.release.comparing import as_then
 from tests.release.make_store import OLD_PROMPT, STORES, lay_out_sources
 from tests.support.cli import cli, exported, status
 from tests.support.datasets import asked, caption_missing
@@ -32,15 +33,6 @@ def expected(request, hub):  # noqa: F811
         for output in row["provenance"]:
             output["endpoint"] = "remote"
     return found
-
-
-def as_then(now, then):
-    """`now` without the keys that were added since."""
-    if isinstance(now, dict) and isinstance(then, dict):
-        return {key: as_then(now[key], then[key]) for key in then if key in now}
-    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
-        return list(map(as_then, now, then))
-    return now
 
 
 def resume(endpoint, name, *words):

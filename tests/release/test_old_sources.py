@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.release.comparing import as_then
 from tests.release.make_sources_store import (
     CURATED,
     ENDPOINT_MARK,
@@ -59,15 +60,6 @@ def host():
     eventually(started, seconds=400)
     yield pictures
     pictures.__exit__()
-
-
-def as_then(now, then):
-    """`now` without the keys that were added since."""
-    if isinstance(now, dict) and isinstance(then, dict):
-        return {key: as_then(now[key], then[key]) for key in then if key in now}
-    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
-        return list(map(as_then, now, then))
-    return now
 
 
 def assert_unchanged(name, then):

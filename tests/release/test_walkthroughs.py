@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 
 from tests.release.pages import blocks, commands, follow, section, write_files
 from tests.support.cli import cli, status
@@ -116,6 +117,7 @@ def test_a_notebook_recaptions_a_hub_dataset_on_a_budget(endpoint, hub, monkeypa
         assert copy.equals(sources[name].append_column("recaption", [captions(rows)]))
 
 
+@pytest.mark.heavy
 def test_a_url_list_is_followed_into_a_hub_dataset(endpoint, hub, monkeypatch):  # noqa: F811
     (*set_up, ui), look, by_hand = steps("A URL list to a Hub dataset")
     monkeypatch.setenv("HF_TOKEN", hub.token)

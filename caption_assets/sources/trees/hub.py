@@ -51,7 +51,9 @@ def _native_client(url: str, headers: tuple[tuple[str, str], ...]) -> NativeClie
 
 def _may_bypass_client() -> bool:
     """False if the user has set the Hub's client offline, or given it a transport of their own."""
-    is_usual = _http._GLOBAL_CLIENT_FACTORY is _http.default_client_factory
+    # Both names are private, and a release without them must cost only speed.
+    factory = getattr(_http, "_GLOBAL_CLIENT_FACTORY", None)
+    is_usual = factory is getattr(_http, "default_client_factory", False)
     return is_usual and not constants.is_offline_mode()
 
 

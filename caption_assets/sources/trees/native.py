@@ -60,6 +60,7 @@ def web_client(url: str, headers: Mapping[str, str]) -> NativeClient:
         from obstore.store import HTTPStore
 
         own = {name.lower(): value for name, value in headers.items()}
+        own["accept-encoding"] = "identity"
         options: ClientConfig = {"user_agent": own.pop("user-agent"), "default_headers": own}
         return HTTPStore(url, client_options=CLIENT | options, retry_config=NO_RETRIES)
 
