@@ -15,7 +15,14 @@ _HUB_PATH = re.compile(
     r"(?P<repo>[\w.-]+/[\w.-]+)"
     r"(?:@(?P<revision>refs/(?:convert|pr)/[^/]+|[^/]+))?(?:/(?P<path>.*))?"
 )
-_SECRET = re.compile(r"sig|token|key|credential|secret|passw|auth", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    r"sig|token|key|credential|secret|pass|pwd|auth|jwt|hmac|bearer|session|ticket|^(code|otp|pw)$",
+    re.IGNORECASE,
+)
+_RANDOM_TEXT = re.compile(
+    r"(?=[a-z]{0,15}\d)(?=\d{0,15}[a-z])[a-z\d]{16}|[\da-f-]{36}", re.IGNORECASE
+)
+_VERSION_NAME = re.compile(r"v|ref|rev(ision)?|version(_?id)?|commit|sha(256)?", re.IGNORECASE)
 _ENDING = re.compile(
     r"(\.(tar|tgz|zip|parquet|arrow|csv|tsv|jsonl?|txt|xls[xm]|jpe?g|png|webp|mp4|mov|mkv|webm))?"
     r"(\.(gz|bz2|xz|zst))?$",
@@ -99,13 +106,20 @@ def _normalise_url(url: str) -> str:
 
 def _refuse_secrets(url: str) -> None:
     login = re.search(r"://[^/]*:[^/]*@", url) or (is_web(url) and re.search(r"://[^/]*@", url))
-    names = [name for name, _ in parse_qsl(url.partition("?")[2])]
-    if login or any(_SECRET.search(name) for name in names):
+    query = parse_qsl(url.partition("?")[2], keep_blank_values=is_web(url))
+    if login or any(_may_be_secret(name, value) for name, value in query):
         raise SourceError(
             "The source's URL holds a password, token or signature, and the URL is saved with the "
             "dataset. Give credentials through the environment (such as AWS_ACCESS_KEY_ID or "
             "HF_TOKEN) with an s3:// or hf:// URL, or download the file first."
         )
+
+
+def _may_be_secret(name: str, value: str) -> bool:
+    """A server may give a secret any name, so random text counts, unless it is a version."""
+    if _SECRET_NAME.search(name):
+        return True
+    return not _VERSION_NAME.fullmatch(name) and bool(_RANDOM_TEXT.search(f"{name}={value}"))
 
 
 def _from_hub_page(page: str) -> str:

@@ -3,12 +3,14 @@
 import io
 import os
 import random
+import ssl
 import subprocess
 import sys
 from types import SimpleNamespace
 
 import pyarrow.parquet as pq
 import pytest
+import trustme
 
 from caption_assets.errors import SourceError
 from caption_assets.sources.discovery import source_version
@@ -25,6 +27,7 @@ from tests.sources.reading import (
 from tests.support.hub import Hub
 from tests.support.hub import hub as hub
 from tests.support.pictures import painted
+from tests.support.web import PictureHost
 
 REPO = "org/cats"
 CARD = """---
@@ -277,3 +280,11 @@ def test_what_datasets_pushes_is_read_with_no_flags(hub):
     command = [sys.executable, "-c", UPLOAD_AND_LOAD]
     assert subprocess.check_output(command, env=env, input=painted(7)).strip() == b"7"
     assert Source(REPO).numbers() == [7]
+
+
+def test_an_untrusted_certificate_is_not_retried_and_the_remedy_is_named(pauses):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    trustme.CA().issue_cert("127.0.0.1").configure_cert(context)
+    with PictureHost(tls=context) as host, pytest.raises(SourceError, match="SSL_CERT_FILE"):
+        Source(f"{host.url(0)}.tar").list()
+    assert pauses == []

@@ -51,12 +51,24 @@ def test_home_and_file_urls_become_absolute(tmp_path, monkeypatch):
         "s3://me:hunter2@bucket/a",
         "https://files.example/a.tar?X-Amz-Signature=hunter2",
         "https://files.example/a.tar?sv=1&sig=hunter2",
+        *(f"https://files.example/a.tar?{name}=hunter2" for name in ["jwt", "hmac", "pwd", "code"]),
+        "https://files.example/a.tar?t=hunter2Xq81LmZ0aTr5",
+        "https://files.example/a.tar?hunter2Xq81LmZ0aTr5",
+        "https://files.example/a.tar?hunter2&u=0b1f6a52-7c3e-4d11-9a40-5e2d8c7b9f10",
     ],
 )
 def test_a_url_with_a_secret_is_refused_without_repeating_it(url):
     with pytest.raises(SourceError, match="environment") as refusal:
         normalise_location(url)
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "query", ["download=true", "dl=1&raw", f"ref={'3a' * 20}", "versionId=Xq81LmZ0aTr5hh27Pw"]
+)
+def test_a_query_with_no_secret_is_kept(query):
+    url = f"https://files.example/a.tar?{query}"
+    assert normalise_location(url) == url
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,9 @@ def with_retries(call: Callable[[], T]) -> T:
     for pause in PAUSES:
         try:
             return call()
-        except httpx2.TransportError:
+        except httpx2.TransportError as error:
+            if _is_untrusted(error):
+                raise
             time.sleep(pause)
         except httpx2.HTTPError as error:
             response = getattr(error, "response", None)
@@ -46,6 +48,10 @@ def with_retries(call: Callable[[], T]) -> T:
                 raise
             time.sleep(max(pause, asked))
     return call()
+
+
+def _is_untrusted(error: Exception) -> bool:
+    return "CERTIFICATE_VERIFY_FAILED" in str(error)
 
 
 def _asked_to_wait(response: httpx2.Response) -> float:
@@ -62,7 +68,9 @@ def describe(error: Exception) -> str:
     """The cause without the URL, which after a redirect can hold a signature."""
     if (response := getattr(error, "response", None)) is not None:
         return f"the server answered {response.status_code} {response.reason_phrase}"
-    return str(error) or type(error).__name__
+    if _is_untrusted(error):
+        return f"{error}. If you trust its authority, name that certificate in SSL_CERT_FILE"
+    return str(error).rstrip(".") or type(error).__name__
 
 
 def first_bytes(get: Get, reaching: AbstractContextManager[None], limit: int) -> bytes | None:
