@@ -76,9 +76,6 @@ class AskingStage(Protocol):
     @property
     def fingerprint(self) -> str: ...
 
-    @property
-    def sampling(self) -> Mapping[str, Any]: ...
-
     def sampling_for(
         self, call: Call, retries: int, fault: str, *, loosen: bool
     ) -> Mapping[str, Any]:

@@ -5,7 +5,7 @@ process for each server keeps it up while it has users. torch and vLLM load only
 """
 
 from caption_assets.engines.local.adapters import adapter_digest
-from caption_assets.engines.local.devices import Gpu, gpus
+from caption_assets.engines.local.devices import gpus
 from caption_assets.engines.local.models import default_model
 from caption_assets.engines.local.requirements import automatic_kind
 from caption_assets.engines.local.servers import LocalServer, LocalServers
@@ -13,7 +13,6 @@ from caption_assets.engines.local.sizing import RequestSize
 from caption_assets.engines.local.weights import weights_digest
 
 __all__ = [
-    "Gpu",
     "LocalServer",
     "LocalServers",
     "RequestSize",
