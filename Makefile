@@ -44,8 +44,6 @@ faults: .venv/.with-test
 # One to two hours, on a machine with nothing else to do. Workloads that the engine's pace sets, and
 # those that take minutes, get one round. The last line fails if it misses a target.
 bench: .venv/.with-test .venv-peers/.installed
-	$(BIN)/python -m benchmarks.throughput client-bound --rounds 5
-	$(BIN)/python -m benchmarks.throughput engine-bound urls memory killed --rounds 1
 	$(BIN)/python -m benchmarks.far --rounds 1
 	$(BIN)/python -m benchmarks.big_pictures
 	$(BIN)/python -m benchmarks.video
@@ -55,6 +53,8 @@ bench: .venv/.with-test .venv-peers/.installed
 	$(BIN)/python -m benchmarks.rules score
 	$(BIN)/python -m benchmarks.export_memory
 	$(BIN)/python -m benchmarks.review
+	$(BIN)/python -m benchmarks.throughput client-bound
+	$(BIN)/python -m benchmarks.throughput engine-bound urls memory killed --rounds 1
 	$(BIN)/python -m benchmarks.scale
 
 .venv-peers/.installed: benchmarks/clients/requirements.txt

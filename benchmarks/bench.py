@@ -132,7 +132,7 @@ def interleaved(trials, rounds):
             results[name].append(trial())
             print(f"  {time.strftime('%X')} {name}: {_shown(results[name][-1])}", file=sys.stderr)
     return {
-        name: {key: statistics.median(one[key] for one in all_) for key in all_[0]}
+        name: {key: statistics.median(one[key] for one in all_ if key in one) for key in all_[0]}
         for name, all_ in results.items()
     }
 

@@ -9,6 +9,7 @@ Rates run to the last reply from the first request, or from 5 s after launch if 
 
 import argparse
 import io
+import sys
 import tarfile
 import tempfile
 import time
@@ -29,10 +30,12 @@ from tests.support.s3 import CLIENT_ENV
 SECONDS, BYTES_A_SECOND = 0.08, 20e6
 SLOTS, ENGINE_SECONDS = 128, 0.5
 SHARD_ROWS, FREE_LAUNCH_SECONDS = 500, 5
+MOST_SECONDS = 120
+"""A client that takes longer, or fails, is stopped and given a rate of 0."""
 REPO = "bench/far"
 WORKLOADS = {
     "parquet-http": ["daft"],
-    "tars-http": ["daft"],
+    "tars-http": [],
     "parquet-hub": ["datatrove"],
     "tars-hub": [],
     "loose-hub": [],
@@ -42,7 +45,7 @@ WORKLOADS = {
 }
 """Each with the peers that can read it. datatrove reads neither tars nor loose pictures, and must
 list its files, which a web server cannot do. Daft cannot be pointed at another Hub, and hangs on
-tars from the stand-in for S3."""
+these tars."""
 
 
 @cache
@@ -110,7 +113,12 @@ class FarHub(Hub):
 def captions(client, data, rows, env=()):
     with bench.engine(SLOTS, ENGINE_SECONDS) as url, bench.workplace() as place:
         place["env"].update(env)
-        used = bench.measured(bench.client_line(client, data, url, SLOTS), place)
+        line = ["timeout", "-s", "KILL", MOST_SECONDS, *bench.client_line(client, data, url, SLOTS)]
+        try:
+            used = bench.measured(line, place)
+        except AssertionError as error:
+            print(f"  {client} did not finish: {error}", file=sys.stderr)
+            return {"per s": 0.0}
         seen = bench.stats(url)
     assert seen["requests"] == rows, seen
     launch = seen["first_request"] - used.pop("launched")
