@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from caption_assets.errors import BudgetSpent, JobError, UsageError
+from caption_assets.errors import BudgetSpent, CaptionAssetsError, JobError, UsageError
 from caption_assets.library.display import Display
 from caption_assets.library.results import CaptionResults
 from caption_assets.pipeline.options import Event, Options, parse_worker
@@ -28,6 +28,21 @@ Location = str | os.PathLike[str]
 Notify = Callable[[str], None]
 
 
+@contextmanager
+def _noting_keywords() -> Iterator[None]:
+    """Adds a note to an error that names flags. The message may quote the user, so it is kept."""
+    try:
+        yield
+    except CaptionAssetsError as error:
+        from caption_assets.library.keywords import keywords_for_flags
+
+        if keywords := keywords_for_flags(str(error)):
+            pairs = ", ".join(f"{keyword}= for {flag}" for flag, keyword in keywords.items())
+            error.add_note(f"In Python, write {pairs}.")
+        raise
+
+
+@_noting_keywords()
 def caption(
     source: Any = None,
     *,
@@ -85,6 +100,7 @@ def caption(
     return results
 
 
+@_noting_keywords()
 def add(
     source: Any = None,
     *,
@@ -102,6 +118,7 @@ def add(
         return CaptionResults(sync(dataset, values, notify, rescan=rescan))
 
 
+@_noting_keywords()
 def load(name: str, *, store: Location | None = None) -> CaptionResults:
     """A dataset's results. `name` may also be the source that it reads."""
     opened, name = Store(store), os.fspath(name).rstrip("/")

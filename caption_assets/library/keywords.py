@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -36,6 +37,7 @@ _OF_THE_CALL = (
     "worker",
     "progress",
 )
+_FLAG = re.compile(r"(?<![\w-])--([a-z][\w-]*)")
 
 
 def settings_from(keywords: Mapping[str, Any]) -> dict[str, Any]:
@@ -76,6 +78,13 @@ def refuse_unknown(given: Collection[str], known: Collection[str], also: Collect
             close = difflib.get_close_matches(keyword, choices, 1)
             hint = f"Did you mean '{close[0]}'?" if close else f"Choose from: {', '.join(choices)}."
             raise UsageError(f"There is no keyword '{keyword}'. {hint}")
+
+
+def keywords_for_flags(message: str) -> dict[str, str]:
+    """Each flag in `message` that the Python API has a keyword for, with that keyword."""
+    spelt = {f"--{name}": name.replace("-", "_") for name in _FLAG.findall(message)}
+    known = {*_PLACES, *_OF_THE_CALL, "rescan"}
+    return {flag: keyword for flag, keyword in spelt.items() if keyword in known}
 
 
 def _stage(stage: Any) -> Any:

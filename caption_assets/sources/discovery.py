@@ -18,7 +18,7 @@ from caption_assets.sources.locations import HUB, PATTERN, HubLocation, is_url, 
 from caption_assets.sources.patterns import Pattern, with_parents
 from caption_assets.sources.tables.lance import with_tables_as_files
 from caption_assets.sources.trees import open_tree
-from caption_assets.sources.trees.base import THREADS, FileTree, Walk
+from caption_assets.sources.trees.base import CANNOT_LIST_WEB, THREADS, FileTree, Walk
 
 
 @dataclass
@@ -52,7 +52,7 @@ def discover(settings: SourceSettings, ignore: Sequence[str], enters_bins: bool 
     tree = open_tree(root, settings.picture_root)
     walk = Walk(ignore, enters_bins=enters_bins)
     if PATTERN.search(rest) and not (tree.local and os.path.exists(location)):
-        found = _matching(tree, folder, Pattern(posixpath.join(folder, rest)), walk)
+        found = _matching(tree, folder, Pattern(posixpath.join(folder, rest)), walk, location)
     elif is_url(root) and not (revision or is_web(root) or names.suffix(rest)):
         # A key that is only allowed this prefix may be refused a look at the name itself.
         found = _everything(open_tree(location, settings.picture_root), "", walk)
@@ -60,6 +60,8 @@ def discover(settings: SourceSettings, ignore: Sequence[str], enters_bins: bool 
         found = _one_file(tree, file)
     elif revision or (rest.endswith(".lance") and _is_lance(tree, rest)):
         found = _everything(tree, posixpath.join(folder, rest), walk)
+    elif is_web(root):
+        raise SourceError(f"{location} is not a file on that server. {_web_remedy(location)}")
     elif tree.local and not os.path.isdir(location):
         raise SourceError(
             f"There is no file or folder {location}. Check the path. If a dataset's source has "
@@ -122,6 +124,15 @@ def _root_and_rest(location: str) -> tuple[str, str]:
     return str(root), "/".join(local.relative_to(root).parts)
 
 
+def _web_remedy(location: str) -> str:
+    if "{" in location.partition("?")[2]:
+        return (
+            "Braces are expanded only in a URL's path, and not after the ?. "
+            "Download the files, and give their folder."
+        )
+    return CANNOT_LIST_WEB
+
+
 def _is_lance(tree: FileTree, folder: str) -> bool:
     """A Lance table is listed from the folder above it, as a file would be."""
     return not tree.local or os.path.isdir(os.path.join(tree.root, folder, "_versions"))
@@ -147,7 +158,7 @@ def _everything(tree: FileTree, folder: str, walk: Walk) -> Found:
     return Found(tree, files, metadata, whole=not folder, nearby=files)
 
 
-def _matching(tree: FileTree, folder: str, pattern: Pattern, walk: Walk) -> Found:
+def _matching(tree: FileTree, folder: str, pattern: Pattern, walk: Walk, location: str) -> Found:
     if is_web(tree.root) and not pattern.has_globs:
         with ThreadPoolExecutor(THREADS) as pool:
             found = Found(tree, [file for file in pool.map(tree.stat, pattern.literals) if file])
@@ -157,5 +168,9 @@ def _matching(tree: FileTree, folder: str, pattern: Pattern, walk: Walk) -> Foun
     files = [file for file in found.files if pattern.matches(file.path)]
     present = {path for file in files for path in with_parents(file.path)}
     if absent := [path for path in pattern.literals if path not in present]:
-        raise SourceError(f"{tree.root} has no {names.some(absent)}. Check the pattern's range.")
+        if is_web(location):  # Its root, with a query, is no address that the user would know.
+            fault = f"{location} names {names.some(absent)}, which the server does not have"
+        else:
+            fault = f"{tree.root} has no {names.some(absent)}"
+        raise SourceError(f"{fault}. Check the pattern's range.")
     return Found(tree, files, found.metadata, nearby=found.nearby)

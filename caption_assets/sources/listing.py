@@ -19,6 +19,7 @@ from caption_assets.sources.discovery import Found, discover
 from caption_assets.sources.file_shards import FileShards
 from caption_assets.sources.folders import sidecars
 from caption_assets.sources.formats import Context, SourceFile
+from caption_assets.sources.locations import is_web
 from caption_assets.sources.settling import Settling
 from caption_assets.sources.shards import unsplit_opener
 from caption_assets.sources.splits import choose_split
@@ -274,15 +275,18 @@ class _Lister:
             return f"Found no rows in {listed} at {location}. {unread.describe([], empty)}".strip()
         if not self._unread:
             return f"That subset and split of {location} has no files."
+        remedy = unread.remedy(outside=unread.count(self._unread))
+        remedy += unread.other_media(self._unread, self._settings.media)
+        endings = ", ".join(format.suffixes[0] for format in kinds.FORMATS)
+        readable = f"A source holds pictures, videos, or files ending in {endings}."
+        if is_web(location) and not remedy:
+            return (
+                f"Cannot tell what kind of file {location} is. The URL's path, before any ?, must "
+                "end in the file's extension. If the server has no such URL, download the file, "
+                f"and give its local path. {readable}"
+            )
         what = "videos" if self._settings.media == "video" else "pictures"
-        return (
-            f"Found no {what} at {location}, only {names.some(self._unread)}."
-            + unread.remedy(outside=unread.count(self._unread))
-            + unread.other_media(self._unread, self._settings.media)
-            + " A source holds pictures, videos, or files ending in "
-            + ", ".join(format.suffixes[0] for format in kinds.FORMATS)
-            + "."
-        )
+        return f"Found no {what} at {location}, only {names.some(self._unread)}.{remedy} {readable}"
 
 
 def _unknown_to_rules_0(files: list[SourceFile], known: Collection[str]) -> list[SourceFile]:

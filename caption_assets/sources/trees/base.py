@@ -19,16 +19,20 @@ from caption_assets.sources.trees.prefetch import ByteRange, Prefetcher
 T = TypeVar("T")
 
 THREADS = 16
+CANNOT_LIST_WEB = (
+    "A web server's folders cannot be listed. "
+    "Name a file, or several with braces, such as shard-{000..009}.tar."
+)
 _TYPICAL_PICTURE_BYTES = 500_000
 
 
 class FileChanged(SourceError):
     """The source is within reach, but this file is gone or is no longer the listed one."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, advice: str = "") -> None:
         super().__init__(
             f"{path} has changed or gone since the source was listed. "
-            "Run again to bring the dataset up to date."
+            f"Run again to bring the dataset up to date. {advice}".rstrip()
         )
 
 

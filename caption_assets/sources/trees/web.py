@@ -12,7 +12,12 @@ import httpx2
 from caption_assets.errors import SourceError
 from caption_assets.sources.formats import SourceFile
 from caption_assets.sources.trees import http
-from caption_assets.sources.trees.base import FileChanged, FileTree, Walk
+from caption_assets.sources.trees.base import CANNOT_LIST_WEB, FileChanged, FileTree, Walk
+
+_MIRRORS = (
+    "If this happens at every run, the server's mirrors disagree about the file's version. "
+    "Download the files first, and give their local path."
+)
 
 
 @functools.cache
@@ -35,10 +40,7 @@ class WebTree(FileTree):
         self._client = _client()
 
     def walk(self, folder: str, walk: Walk) -> Iterator[SourceFile]:
-        raise SourceError(
-            f"{self._url(folder)} is not a file, and a web server's folders cannot be listed. "
-            "Name a file, or several with braces, such as shard-{000..009}.tar."
-        )
+        raise SourceError(CANNOT_LIST_WEB)
 
     def stat(self, path: str) -> SourceFile | None:
         try:
@@ -82,7 +84,7 @@ class WebTree(FileTree):
                 raise FileChanged(path)
             response.raise_for_status()
             if version and version.partition("-")[2] != _tag(response):
-                raise FileChanged(path)
+                raise FileChanged(path, _MIRRORS)
             yield response
 
     @contextmanager
