@@ -44,7 +44,7 @@ faults: .venv/.with-test
 # One to two hours, on a machine with nothing else to do. Workloads that the engine's pace sets, and
 # those that take minutes, get one round. The last line fails if it misses a target.
 bench: .venv/.with-test .venv-peers/.installed
-	$(BIN)/python -m benchmarks.far --rounds 1
+	$(BIN)/python -m benchmarks.far
 	$(BIN)/python -m benchmarks.big_pictures
 	$(BIN)/python -m benchmarks.video
 	$(BIN)/python -m benchmarks.large_pages

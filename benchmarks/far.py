@@ -9,6 +9,7 @@ Rates run to the last reply from the first request, or from 5 s after launch if 
 
 import argparse
 import io
+import os
 import sys
 import tarfile
 import tempfile
@@ -168,4 +169,5 @@ if __name__ == "__main__":
                     trials[f"{workload} {client} "] = partial(
                         from_afar, client, folder, route, rows
                     )
+        os.sync()  # Or the first trials would share the cores with the writing of the pictures.
         bench.report(__doc__.splitlines()[0], bench.interleaved(trials, options.rounds), "bare")

@@ -81,6 +81,23 @@ def open_instance() -> Iterator[dg.DagsterInstance]:
         ) from error
 
 
+@functools.cache
+def read_migrations_once() -> None:
+    """Dagster loads every one of its migration scripts each time that it opens a database."""
+    from alembic.config import Config
+    from alembic.script import ScriptDirectory
+
+    read = ScriptDirectory.from_config
+    known: dict[str | None, ScriptDirectory] = {}
+
+    def from_config(config: Config) -> ScriptDirectory:
+        if (location := config.get_main_option("script_location")) not in known:
+            known[location] = read(config)
+        return known[location]
+
+    ScriptDirectory.from_config = from_config  # type: ignore[method-assign]
+
+
 def _instance_without_log_capture(home: Path) -> dg.DagsterInstance | None:
     """Capturing stdout would put a pipe and more processes between the user and the progress bar.
 
@@ -93,6 +110,7 @@ def _instance_without_log_capture(home: Path) -> dg.DagsterInstance | None:
     with suppress(Exception):
         from dagster._core.instance.ref import InstanceRef
 
+        read_migrations_once()
         ref = InstanceRef.from_dir(str(home), overrides={"compute_logs": manager})
         instance = dg.DagsterInstance.from_ref(ref)
         return instance if instance.compute_log_manager else None

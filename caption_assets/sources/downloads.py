@@ -11,7 +11,7 @@ from caption_assets.sources import names
 from caption_assets.sources.base import ClipFile, FileRef
 from caption_assets.sources.clips.files import Spool, in_tree
 from caption_assets.sources.formats import SourceFile, Tree
-from caption_assets.sources.trees.base import FileTree, Walk
+from caption_assets.sources.trees.base import FileTree
 
 MOST_COPIED_BYTES = 2 << 30
 """A larger archive is fetched to be counted, and again for its rows."""
@@ -53,8 +53,7 @@ class Downloads:
         """The paths of the tree's text sidecars. It is listed once."""
         with self._sidecars_lock:
             if self._sidecars is None:
-                paths = (file.path for file in tree.walk("", Walk(enters_bins=True)))
-                self._sidecars = frozenset(p for p in paths if p.endswith(names.SIDECAR_SUFFIXES))
+                self._sidecars = tree.paths_ending(names.SIDECAR_SUFFIXES)
             return self._sidecars
 
     def close(self) -> None:

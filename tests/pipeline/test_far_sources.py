@@ -55,7 +55,7 @@ FORMS = {
 @pytest.fixture
 def far(tmp_path, monkeypatch):
     """Pieces are as small against these shards as they are against real ones."""
-    monkeypatch.setattr(prefetch, "MOST_BYTES", 8 * 400_000)
+    monkeypatch.setattr(prefetch, "MOST_BYTES", prefetch.MOST_REQUESTS * 400_000)
     monkeypatch.setattr(prefetch, "REMOTE_GAP", 10_000)
     (folder := tmp_path / "far").mkdir()
     with FarHost(folder) as host:
@@ -281,6 +281,22 @@ def test_a_loose_picture_in_a_bucket_takes_one_request(far, endpoint):
     requests = Counter(request.name for request in far.requests)
     assert {name for name, count in requests.items() if count > 1} == {"2.txt", "3.jpg"}
     assert len(requests) == ROWS + 3
+
+
+def test_sidecars_are_found_where_the_native_client_cannot_list(far, endpoint):
+    write(far.folder, {"0.jpg": 0, "0.txt": "A cat."})
+    snapshot, refused = listed("s3://far", far, endpoint), []
+
+    async def refuse_its_listing(request):
+        if not request.name and "botocore" not in request.headers["User-Agent"].lower():
+            refused.append(request)
+            return web.Response(status=400)
+        return None
+
+    far.script = refuse_its_listing
+    caption_missing(snapshot)
+    assert refused
+    assert [entry.metadata["txt"] for entry in entries(snapshot)] == ["A cat."]
 
 
 def test_a_public_bucket_is_sent_no_signature(far, monkeypatch):

@@ -2,7 +2,7 @@ import pytest
 
 from caption_assets.errors import RowError, SourceError
 from caption_assets.sources.discovery import source_version
-from caption_assets.sources.trees import native_s3
+from caption_assets.sources.trees import native_s3, open_tree
 from tests.sources.reading import Source, content, numbers_of, parquet_of, tar_of
 from tests.support.s3 import bucket as bucket
 from tests.support.s3 import s3_server as s3_server
@@ -46,6 +46,14 @@ def test_loose_pictures_with_sidecars_and_a_store_beside_them(root):
     with pytest.raises(RowError, match="file_changed"):
         numbers_of(rows[0])
     assert source.numbers(ignore=ignore) == [2, 5]
+
+
+@pytest.mark.parametrize("folder", ["p", "é 1%20[+]"])
+def test_sidecars_of_any_name_are_found_under_their_own_prefix(root, folder):
+    wanted = {"a b.txt", "b+c.txt", "c%20d.caption", "d#e?f=g.txt", "sub/é[1]~*.txt"}
+    put(root, {f"{folder}/{name}": "A cat." for name in [*wanted, "a b.jpg"]})
+    put(root, {f"{folder}x/other.txt": "A dog."})
+    assert open_tree(f"{root}/{folder}").paths_ending((".txt", ".caption")) == wanted
 
 
 @pytest.mark.heavy

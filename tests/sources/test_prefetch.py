@@ -21,6 +21,7 @@ SPANS = st.lists(st.tuples(st.integers(0, 8000), st.integers(1, 2000)), max_size
 def small_budget():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(prefetch, "MOST_BYTES", 800)
+        patch.setattr(prefetch, "MOST_REQUESTS", 8)
         patch.setattr(prefetch, "REMOTE_GAP", 10)
         yield
 

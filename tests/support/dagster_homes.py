@@ -4,8 +4,6 @@ The homes are still real ones, made by Dagster. A command that a test starts as 
 none of this, and so meets Dagster as users do.
 """
 
-import functools
-
 import sqlalchemy
 from alembic.script import ScriptDirectory
 from dagster._core.storage.event_log.sqlite import sqlite_event_log
@@ -13,14 +11,15 @@ from dagster._core.storage.runs.sqlite import sqlite_run_storage
 from dagster._core.storage.schedules.sqlite import sqlite_schedule_storage
 from dagster._core.storage.sql import get_alembic_config
 
+from caption_assets.orchestration import internals
+
 _STORAGES = (sqlite_event_log, sqlite_run_storage, sqlite_schedule_storage)
 
 
 def read_migrations_once():
-    """Dagster loads every one of its migration scripts each time that it opens a database."""
-    ScriptDirectory.from_config = functools.cache(ScriptDirectory.from_config)
-    for storage in _STORAGES:
-        ScriptDirectory.from_config(get_alembic_config(storage.__file__)).get_heads()
+    """At once, and also for the tests that open Dagster's home without our command line."""
+    internals.read_migrations_once()
+    ScriptDirectory.from_config(get_alembic_config(sqlite_run_storage.__file__)).get_heads()
 
 
 def reuse_engines():

@@ -4,6 +4,7 @@ import asyncio
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from xml.sax.saxutils import escape
 
 from aiohttp import web
@@ -82,7 +83,7 @@ class FarHost(SmallS3):
         start = int(token or 0)
         items = [
             f"<Contents><Key>{escape(path.name)}</Key><Size>{path.stat().st_size}</Size>"
-            f"<ETag>{_etag(path)}</ETag></Contents>"
+            f"<ETag>{_etag(path)}</ETag><LastModified>{_time(path)}</LastModified></Contents>"
             for path in paths[start : start + _PAGE]
         ]
         text = f"<KeyCount>{len(items)}</KeyCount>{''.join(items)}"
@@ -90,6 +91,10 @@ class FarHost(SmallS3):
             text += "<IsTruncated>true</IsTruncated>"
             text += f"<NextContinuationToken>{start + _PAGE}</NextContinuationToken>"
         return web.Response(text=f"<ListBucketResult>{text}</ListBucketResult>")
+
+
+def _time(path):
+    return datetime.fromtimestamp(path.stat().st_mtime, UTC).isoformat()
 
 
 def _etag(path):

@@ -20,8 +20,7 @@ from caption_assets.sources.tables.unpacking import CODECS, exactly, unpacked
 from caption_assets.sources.trees.base import range_file
 
 LARGE_PAGE_BYTES = 16 << 20
-"""Up to this size, pyarrow's peak memory is close to ours: 176 MB against 168 MB. It is 238 MB at
-31 MiB, and up to 1,441 MB at 256 MiB. See docs/scale.md."""
+"""Up to this size, pyarrow's peak memory is close to ours. docs/scale.md has the figures."""
 _REMOTE_HEADERS = 32
 _DATA, _DICTIONARY, _DATA_V2 = 0, 2, 3
 _PLAIN, _RLE, _BY_INDEX = 0, 3, (2, 8)

@@ -79,6 +79,11 @@ class FileTree(ABC):
     def walk(self, folder: str, walk: Walk) -> Iterator[SourceFile]:
         """Every file under `folder` that is not hidden, in any order."""
 
+    def paths_ending(self, suffixes: tuple[str, ...]) -> frozenset[str]:
+        """The paths of all such files, in recycle bins too."""
+        paths = (file.path for file in self.walk("", Walk(enters_bins=True)))
+        return frozenset(path for path in paths if path.endswith(suffixes))
+
     @abstractmethod
     def stat(self, path: str) -> SourceFile | None:
         """None for a folder, or for nothing."""

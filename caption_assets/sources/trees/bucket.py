@@ -59,6 +59,12 @@ class BucketTree(FileTree):
             if not walk.hides(path) and not f"{path}/".startswith(ignored):
                 yield _file(path, info)
 
+    def paths_ending(self, suffixes: tuple[str, ...]) -> frozenset[str]:
+        prefix = self._base.partition("/")[2]
+        if self._native and (keys := self._native.keys(prefix, suffixes)) is not None:
+            return frozenset(key.removeprefix(prefix) for key in keys)
+        return super().paths_ending(suffixes)
+
     def stat(self, path: str) -> SourceFile | None:
         with self._reaching(path):
             try:

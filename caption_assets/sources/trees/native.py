@@ -1,7 +1,7 @@
 """Fetches bytes with obstore, which works in native code and leaves the GIL to the event loop.
 
 httpx2 and s3fs spend longer in Python on a picture's bytes than a run spends on the rest of its
-row. They stay in charge of listing, of retrying, and of saying why a request failed.
+row. They stay in charge of the source's listing, of retrying, and of saying why a request failed.
 """
 
 import threading
@@ -43,6 +43,14 @@ class NativeClient:
             return None
         self._has_worked = True
         return data
+
+    def keys(self, prefix: str, suffixes: tuple[str, ...]) -> list[str] | None:
+        """The keys in a bucket's folder that have these endings. On None, ask the usual client."""
+        try:
+            pages = self._opened().list(prefix or None, chunk_size=1000)
+            return [one["path"] for page in pages for one in page if one["path"].endswith(suffixes)]
+        except Exception:  # noqa: BLE001 - It refuses some keys, such as one with two slashes.
+            return None
 
     def _opened(self) -> "ObjectStore":
         with self._lock:

@@ -12,7 +12,6 @@ from caption_assets.sources.byte_ranges import REMOTE_GAP
 
 MOST_BYTES = 48 << 20
 MOST_REQUESTS = 16
-_PIECES_IN_BUDGET = 8
 
 ByteRange = tuple[int, int]
 """An offset and a size."""
@@ -50,7 +49,7 @@ class Prefetcher:
     def expect(self, spans: Iterable[ByteRange], needed: int | None = None) -> None:
         """Announce reads. If the reader may stop after about `needed` bytes, no more than that
         is fetched ahead of it."""
-        pieces = _pieces(spans, budget() // _PIECES_IN_BUDGET)
+        pieces = _pieces(spans, budget() // MOST_REQUESTS)
         if pieces and self._pieces and pieces[0].start < self._pieces[-1].end:
             self._pieces = []
         self._pieces += pieces
