@@ -1,7 +1,7 @@
 """How well and how fast `--skip` judges.
 
-python benchmarks/duplicates.py hashes 1000000    # time and memory, on made-up hashes
-python benchmarks/duplicates.py photos FOLDER...  # what becomes of real photos' copies
+python -m benchmarks.duplicates hashes 1000000    # time and memory, on made-up hashes
+python -m benchmarks.duplicates photos FOLDER...  # what becomes of real photos' copies
 """
 
 import argparse
