@@ -32,7 +32,7 @@ SECONDS, BYTES_A_SECOND = 0.08, 20e6
 SLOTS, ENGINE_SECONDS = 128, 0.5
 SHARD_ROWS, FREE_LAUNCH_SECONDS = 500, 5
 MOST_SECONDS = 120
-"""A client that takes longer, or fails, is stopped and given a rate of 0."""
+"""A client that takes longer is stopped. A peer that is stopped, or fails, gets a rate of 0."""
 REPO = "bench/far"
 WORKLOADS = {
     "parquet-http": ["daft"],
@@ -118,6 +118,8 @@ def captions(client, data, rows, env=()):
         try:
             used = bench.measured(line, place)
         except AssertionError as error:
+            if client in ("bare", "run", "baseline"):
+                raise
             print(f"  {client} did not finish: {error}", file=sys.stderr)
             return {"per s": 0.0}
         seen = bench.stats(url)
