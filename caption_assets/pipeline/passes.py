@@ -19,10 +19,12 @@ from caption_assets.pipeline.options import Event, Notice, Options, Progress
 from caption_assets.pipeline.records import NEXT_STAGE, RowWork
 from caption_assets.pipeline.repeats import REPEATED, RepeatWatch
 from caption_assets.pipeline.rows import RowPipeline
+from caption_assets.pipeline.runtime import import_in_background
 from caption_assets.pipeline.stage_engines import StageEngines
 from caption_assets.pipeline.window import Window
 from caption_assets.sources.base import Row
 from caption_assets.sources.downloads import Downloads
+from caption_assets.sources.locations import is_url
 from caption_assets.steps.base import Stage
 from caption_assets.store.chunks import Chunk
 from caption_assets.store.claims import HEARTBEAT_SECONDS, Claims
@@ -129,6 +131,8 @@ class Pass:
         await asyncio.to_thread(self._run.reuse.catch_up, self._run.notify, self._run.is_ending)
         if self._run.is_ending():
             return
+        if is_url(self._run.snapshot.manifest.listing.root):
+            import_in_background()
         loop = asyncio.get_running_loop()
         batches = self._feeder.batches(chunks, lambda: bool(self._rows))
         thread = background_threads(1, "feed")

@@ -6,8 +6,10 @@ Dagster's run processes tune them. The Python API leaves them alone.
 
 import atexit
 import gc
+import importlib
 import os
 import sys
+import threading
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -40,6 +42,18 @@ def _make_room_for_sockets() -> None:
 
     with suppress(OSError), open(os.devnull, "rb") as file:
         os.close(fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, _SOCKETS))
+
+
+def import_in_background() -> None:
+    """Use the wait for a source's first bytes on what would otherwise hold up the first rows."""
+
+    def load() -> None:
+        import pyarrow as pa
+
+        importlib.import_module("caption_assets.media.image.rendering")
+        pa.array([])  # The first array that it makes imports pandas, if that is installed.
+
+    threading.Thread(target=load, name="import").start()
 
 
 def collect_rarely_until_exit() -> None:

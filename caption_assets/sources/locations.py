@@ -23,6 +23,8 @@ _RANDOM_TEXT = re.compile(
     r"(?=[a-z]{0,15}\d)(?=\d{0,15}[a-z])[a-z\d]{16}|[\da-f-]{36}", re.IGNORECASE
 )
 _VERSION_NAME = re.compile(r"v|ref|rev(ision)?|version(_?id)?|commit|sha(256)?", re.IGNORECASE)
+_PLAIN_NAME = re.compile(r"download|dl|raw|inline|alt|format|export|ref_type|file(name)?|path")
+_SWITCH = re.compile(r"[01]|true|false|yes|no")
 _ENDING = re.compile(
     r"(\.(tar|tgz|zip|parquet|arrow|csv|tsv|jsonl?|txt|xls[xm]|jpe?g|png|webp|mp4|mov|mkv|webm))?"
     r"(\.(gz|bz2|xz|zst))?$",
@@ -107,16 +109,25 @@ def _normalise_url(url: str) -> str:
 def _refuse_secrets(url: str) -> None:
     login = re.search(r"://[^/]*:[^/]*@", url) or (is_web(url) and re.search(r"://[^/]*@", url))
     query = parse_qsl(url.partition("?")[2], keep_blank_values=is_web(url))
-    if login or any(_may_be_secret(name, value) for name, value in query):
+    # Elsewhere than on the web, a question mark is usually part of a pattern.
+    is_unknown = is_web(url) and not all(_is_known_option(name, value) for name, value in query)
+    if login or is_unknown or any(_looks_secret(name, value) for name, value in query):
         raise SourceError(
-            "The source's URL holds a password, token or signature, and the URL is saved with the "
-            "dataset. Give credentials through the environment (such as AWS_ACCESS_KEY_ID or "
+            "The source's URL holds a password, or a query that may be a token or signature, and "
+            "the URL is saved with the dataset. Leave that part out if the server does not need "
+            "it. Otherwise give credentials through the environment (such as AWS_ACCESS_KEY_ID or "
             "HF_TOKEN) with an s3:// or hf:// URL, or download the file first."
         )
 
 
-def _may_be_secret(name: str, value: str) -> bool:
-    """A server may give a secret any name, so random text counts, unless it is a version."""
+def _is_known_option(name: str, value: str) -> bool:
+    """A server may give a secret any name, and a short one looks like any other word."""
+    is_named = _PLAIN_NAME.fullmatch(name.lower()) or _VERSION_NAME.fullmatch(name)
+    return bool(is_named or _SWITCH.fullmatch(value.lower()))
+
+
+def _looks_secret(name: str, value: str) -> bool:
+    """Random text counts under any name but a version's."""
     if _SECRET_NAME.search(name):
         return True
     return not _VERSION_NAME.fullmatch(name) and bool(_RANDOM_TEXT.search(f"{name}={value}"))

@@ -1,8 +1,11 @@
+import time
+
 import pytest
 
 from caption_assets.errors import RowError, SourceError
 from caption_assets.sources.discovery import source_version
 from caption_assets.sources.trees import native_s3, open_tree
+from caption_assets.sources.trees.base import Walk
 from tests.sources.reading import Source, content, numbers_of, parquet_of, tar_of
 from tests.support.s3 import bucket as bucket
 from tests.support.s3 import s3_server as s3_server
@@ -72,6 +75,15 @@ def test_a_wrong_key_is_not_taken_for_an_empty_bucket(bucket, s3_server, monkeyp
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     with pytest.raises(SourceError, match="credentials"):
         Source(bucket).list()
+
+
+@pytest.mark.heavy
+def test_a_listing_and_a_header_give_the_same_time(bucket):
+    put(bucket, {"a.jpg": 1})
+    tree = open_tree(bucket)
+    [listed] = tree.walk("", Walk())
+    assert listed.modified == pytest.approx(tree.stat("a.jpg").modified, abs=1)
+    assert listed.modified == pytest.approx(time.time(), abs=600)
 
 
 @pytest.fixture

@@ -52,7 +52,10 @@ def test_home_and_file_urls_become_absolute(tmp_path, monkeypatch):
         "https://files.example/a.tar?X-Amz-Signature=hunter2",
         "https://files.example/a.tar?sv=1&sig=hunter2",
         *(f"https://files.example/a.tar?{name}=hunter2" for name in ["jwt", "hmac", "pwd", "code"]),
-        "https://files.example/a.tar?t=hunter2Xq81LmZ0aTr5",
+        "https://files.example/a.tar?t=hunter2",
+        "https://files.example/a.tar?dl=1&hunter2",
+        "https://files.example/a.tar?download=hunter2Xq81LmZ0aTr5",
+        "s3://bucket/a.tar?token=hunter2",
         "https://files.example/a.tar?hunter2Xq81LmZ0aTr5",
         "https://files.example/a.tar?hunter2&u=0b1f6a52-7c3e-4d11-9a40-5e2d8c7b9f10",
     ],
@@ -64,11 +67,20 @@ def test_a_url_with_a_secret_is_refused_without_repeating_it(url):
 
 
 @pytest.mark.parametrize(
-    "query", ["download=true", "dl=1&raw", f"ref={'3a' * 20}", "versionId=Xq81LmZ0aTr5hh27Pw"]
+    "query",
+    [
+        *("download=true", "dl=1&raw", "alt=media", "cached=False"),
+        *(f"ref={'3a' * 20}", "versionId=Xq81LmZ0aTr5hh27Pw"),
+    ],
 )
 def test_a_query_with_no_secret_is_kept(query):
     url = f"https://files.example/a.tar?{query}"
     assert normalise_location(url) == url
+
+
+def test_a_question_mark_in_a_buckets_pattern_starts_no_query():
+    pattern = "s3://bucket/part-?/year=2020/*.parquet"
+    assert normalise_location(pattern) == pattern
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def test_braces_in_a_query_are_said_not_to_be_expanded(host, path):
 
 def test_braces_that_the_server_understands_are_no_fault(host):
     host.files["/data.tar"] = tar_of([3])
-    assert Source(host.base + "/data.tar?only={a}").numbers() == [3]
+    assert Source(host.base + "/data.tar?format={a}").numbers() == [3]
 
 
 @pytest.mark.parametrize("path", ["/absent.tar", "/absent.tar?download=true", "/folder/"])

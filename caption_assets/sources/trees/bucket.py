@@ -47,6 +47,8 @@ class BucketTree(FileTree):
             if url.startswith(under)
         )
         with self._reaching(folder):
+            if self._is_s3:
+                _parse_times_quickly(self._fs)
             try:
                 found = self._fs.find((self._base + folder).rstrip("/"), detail=True)
             except FileNotFoundError:
@@ -133,6 +135,18 @@ def _s3_options(root: str) -> dict[str, Any]:
     """botocore keeps to 10 connections unless it is told otherwise. The user's settings win."""
     own = _own_settings(root).get("config_kwargs", {})
     return {"config_kwargs": {"max_pool_connections": 128, **own}}
+
+
+def _parse_times_quickly(fs: Any) -> None:
+    """botocore's own parser of dates takes half of the time of a listing."""
+    from botocore.utils import parse_timestamp
+
+    def parse(text: str) -> Any:
+        # Listings give ISO 8601, and headers another form.
+        return datetime.fromisoformat(text) if text[4:5] == "-" else parse_timestamp(text)
+
+    fs.connect()
+    fs.session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=parse)
 
 
 def _own_settings(root: str) -> dict[str, Any]:

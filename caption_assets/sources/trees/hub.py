@@ -121,12 +121,19 @@ class HubTree(FileTree):
 
     def read(self, file: SourceFile, limit: int = -1) -> bytes:
         """A file that is read in one request has no use for its address afterwards."""
-        get = functools.partial(self._get, self._url(file.path))
-        client = _native_client(self._url("").rstrip("/"), tuple(self._headers.items()))
-        shortcut = functools.partial(client.get, file.path, file) if _may_bypass_client() else None
-        remote = http.HttpFile(file, get, shortcut, native=False)
+        shortcut = functools.partial(self._native.get, file.path, file)
+        remote = http.HttpFile(
+            file,
+            lambda headers: self._get(self._url(file.path), headers),
+            shortcut if _may_bypass_client() else None,
+            native=False,
+        )
         with remote.open(self._reaching, self.cancelled) as stream:
             return stream.read(limit)
+
+    @functools.cached_property
+    def _native(self) -> NativeClient:
+        return _native_client(self._url("").rstrip("/"), tuple(self._headers.items()))
 
     def fetch(self, path: str, limit: int) -> bytes | None:
         get = functools.partial(self._get, self._url(posixpath.join(self._at.path, path)))
