@@ -43,7 +43,7 @@ faults: .venv/.with-test
 
 # One to two hours, on a machine with nothing else to do. Workloads that the engine's pace sets, and
 # those that take minutes, get one round. The last line fails if it misses a target.
-bench: .venv/.with-test .venv-peers/.installed
+bench: .venv/.with-test .venv-peers/.installed bytecode
 	$(BIN)/python -m benchmarks.far
 	$(BIN)/python -m benchmarks.big_pictures
 	$(BIN)/python -m benchmarks.video

@@ -45,8 +45,8 @@ WORKLOADS = {
     "loose-s3": ["daft"],
 }
 """Each with the peers that can read it. datatrove reads neither tars nor loose pictures, and must
-list its files, which a web server cannot do. Daft cannot be pointed at another Hub, and hangs on
-these tars."""
+list its files, which a web server cannot do. Daft cannot be pointed at another Hub. It asks for
+16 MiB at each member of a remote tar, and so does not finish these."""
 
 
 @cache
@@ -131,6 +131,7 @@ def captions(client, data, rows, env=()):
 
 def from_afar(client, folder, route, rows):
     files = sorted(folder.iterdir())
+    names = ",".join(file.name for file in files)
     with ExitStack() as stack:
         host = stack.enter_context(FarHost(folder, SECONDS, BYTES_A_SECOND))
         hub = stack.enter_context(FarHub())
@@ -138,7 +139,7 @@ def from_afar(client, folder, route, rows):
             hub.cdn = host.url
             hub.hold(files)
         data = {
-            "http": f"{host.url}/{{{','.join(file.name for file in files)}}}",
+            "http": f"{host.url}/{{{names}}}" if len(files) > 1 else f"{host.url}/{names}",
             "hub": f"hf://datasets/{REPO}",
             "s3": f"s3://far/*{files[0].suffix}" if client == "daft" else "s3://far",
         }[route]

@@ -6,7 +6,6 @@ python with_daft.py DATA URL SLOTS
 import asyncio
 import os
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import aiohttp
 import daft
@@ -32,21 +31,6 @@ class Captioner:
             return (await reply.json())["choices"][0]["message"]["content"]
 
 
-@daft.cls(max_concurrency=64)
-class Reader:
-    """A tar's pictures come as references, which are fetched one by one."""
-
-    def __init__(self):
-        self.threads = ThreadPoolExecutor(64)
-
-    async def __call__(self, member: daft.File) -> bytes:
-        def fetch():
-            with member.open() as file:
-                return file.read()
-
-        return await asyncio.get_running_loop().run_in_executor(self.threads, fetch)
-
-
 if "{" in DATA:  # A web server's files, as URL/{a,b}.
     folder, names = DATA.removesuffix("}").split("{")
     files = [folder + name for name in names.split(",")]
@@ -59,11 +43,8 @@ elif DATA.startswith("s3://"):  # A bucket's, as s3://NAME/*.jpg.
     )
     daft.set_planning_config(default_io_config=daft.io.IOConfig(s3=bucket))
 else:
-    files = [f"{DATA}/*.parquet"]
-if files[0].endswith(".tar"):
-    pictures = daft.read_webdataset(files)
-    pictures = pictures.select(Reader()(pictures["jpg"]).alias("image"))
-elif files[0].endswith(".jpg"):
+    files = [DATA if DATA.endswith(".parquet") else f"{DATA}/*.parquet"]
+if files[0].endswith(".jpg"):
     pictures = daft.from_glob_path(files)
     pictures = pictures.select(pictures["path"].download(max_connections=64).alias("image"))
 else:

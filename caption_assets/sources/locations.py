@@ -94,13 +94,13 @@ def could_name_a_repo(text: str) -> bool:
 def _normalise_url(url: str) -> str:
     scheme, _, rest = url.partition("://")
     url = f"{scheme.lower()}://{rest}"
+    if page := _HUB_PAGE.match(url):  # Its query is dropped.
+        return _from_hub_page(page[1])
     _refuse_secrets(url)
     if url.startswith("file://"):
         from urllib.request import url2pathname
 
         return os.path.abspath(url2pathname(rest.removeprefix("localhost")))
-    if page := _HUB_PAGE.match(url):
-        return _from_hub_page(page[1])
     if url.startswith("hf://"):
         return str(HubLocation.parse(HUB + rest.removeprefix("datasets/")))
     return url.partition("#")[0] if is_web(url) else url.rstrip("/")
