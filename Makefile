@@ -46,7 +46,7 @@ faults: .venv/.with-test
 bench: .venv/.with-test .venv-peers/.installed bytecode
 	$(BIN)/python -m benchmarks.far
 	$(BIN)/python -m benchmarks.big_pictures
-	$(BIN)/python -m benchmarks.video
+	$(BIN)/python -m benchmarks.video --rounds 3
 	$(BIN)/python -m benchmarks.large_pages
 	$(BIN)/python -m benchmarks.duplicates hashes 1000000
 	$(BIN)/python -m benchmarks.duplicates hashes 10000000

@@ -1,6 +1,7 @@
 """One pass over the chunks. Reading, fetching, decoding, asking and writing all overlap."""
 
 import asyncio
+import functools
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, suppress
@@ -19,7 +20,7 @@ from caption_assets.pipeline.options import Event, Notice, Options, Progress
 from caption_assets.pipeline.records import NEXT_STAGE, RowWork
 from caption_assets.pipeline.repeats import REPEATED, RepeatWatch
 from caption_assets.pipeline.rows import RowPipeline
-from caption_assets.pipeline.runtime import import_in_background
+from caption_assets.pipeline.runtime import import_for_rows
 from caption_assets.pipeline.stage_engines import StageEngines
 from caption_assets.pipeline.window import Window
 from caption_assets.sources.base import Row
@@ -131,15 +132,19 @@ class Pass:
         await asyncio.to_thread(self._run.reuse.catch_up, self._run.notify, self._run.is_ending)
         if self._run.is_ending():
             return
-        if is_url(self._run.snapshot.manifest.listing.root):
-            import_in_background()
         loop = asyncio.get_running_loop()
         batches = self._feeder.batches(chunks, lambda: bool(self._rows))
         thread = background_threads(1, "feed")
+        read = functools.partial(loop.run_in_executor, thread, next, batches, ())
         try:
-            while (batch := await loop.run_in_executor(thread, next, batches, ())) != ():
+            if is_url(self._run.snapshot.manifest.listing.root):
+                batch, _ = await asyncio.gather(read(), asyncio.to_thread(import_for_rows))
+            else:
+                batch = await read()
+            while batch != ():
                 if batch:
                     await self._admit(*batch)
+                batch = await read()
         finally:
             thread.submit(batches.close)
             thread.shutdown(wait=False)

@@ -9,7 +9,6 @@ import gc
 import importlib
 import os
 import sys
-import threading
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -44,16 +43,12 @@ def _make_room_for_sockets() -> None:
         os.close(fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, _SOCKETS))
 
 
-def import_in_background() -> None:
-    """Use the wait for a source's first bytes on what would otherwise hold up the first rows."""
+def import_for_rows() -> None:
+    """Import what the first rows would. Beside them, it would hold the GIL and slow them all."""
+    import pyarrow as pa
 
-    def load() -> None:
-        import pyarrow as pa
-
-        importlib.import_module("caption_assets.media.image.rendering")
-        pa.array([])  # The first array that it makes imports pandas, if that is installed.
-
-    threading.Thread(target=load, name="import").start()
+    importlib.import_module("caption_assets.media.image.rendering")
+    pa.array([])  # The first array that it makes imports pandas, if that is installed.
 
 
 def collect_rarely_until_exit() -> None:
