@@ -20,7 +20,7 @@ demo: .venv/.with-demo
 test: .venv/.with-test bytecode
 	$(BIN)/python -m pytest -q -m "not heavy" --numprocesses $(TEST_WORKERS) --dist worksteal
 
-# Real models, vLLM, Chromium and the clusters' servers. .ci/run shows what to install first.
+# Real models, vLLM, Chromium, the clusters' servers and slow tests. .ci/run shows what to install.
 test-heavy: .venv/.with-test .venv/.with-cpu bytecode
 	$(BIN)/python -m pytest -q -m "heavy and not real_model" --durations 15 --numprocesses 2 --dist worksteal
 	$(BIN)/python -m pytest -q -m real_model --durations 5
@@ -41,7 +41,7 @@ SEED ?= 0
 faults: .venv/.with-test
 	FAULTS_KILLS=$(KILLS) FAULTS_SEED=$(SEED) $(BIN)/python -m pytest -q -s tests/faults
 
-# One to two hours, on a machine with nothing else to do. Workloads that the engine's pace sets, and
+# About an hour, on a machine with nothing else to do. Workloads that the engine's pace sets, and
 # those that take minutes, get one round. The last line fails if it misses a target.
 bench: .venv/.with-test .venv-peers/.installed bytecode
 	$(BIN)/python -m benchmarks.far

@@ -15,6 +15,7 @@ from tests.support.pictures import write_parquet
 from tests.support.vllm import fake_vllm  # noqa: F401
 
 
+@pytest.mark.heavy
 def test_two_first_runs_at_once_share_the_dataset(endpoint):
     write_parquet(Path("a.parquet"), range(400))
     go_on = stall_after(endpoint, 0)
@@ -40,6 +41,7 @@ def test_eight_workers_on_three_chunks_caption_each_row_once(endpoint):
     assert status("a")["captioned"] == 300
 
 
+@pytest.mark.heavy
 def test_with_every_chunk_claimed_a_worker_leaves_and_a_run_waits_loading_no_model(
     endpoint,
     fake_vllm,  # noqa: F811
@@ -72,6 +74,7 @@ def test_stages_on_two_local_models_load_each_once(endpoint, fake_vllm):  # noqa
     assert status("set")["captioned"] == 12
 
 
+@pytest.mark.heavy
 def test_status_watch_shows_the_worker_and_ends_when_the_dataset_is_done(endpoint):
     dataset_of(endpoint, 20, chunk_size=10, concurrency=1)
     go_on = stall_after(endpoint, 10)

@@ -98,6 +98,7 @@ def test_a_mistake_is_one_message_and_leaves_no_dataset(words, said):
     assert not list(Path().glob("captions/*/dataset.yaml"))
 
 
+@pytest.mark.heavy
 def test_a_wrong_key_model_or_address_fails_no_row_and_shows_no_secret(monkeypatch):
     write_folder(Path("photos"), range(4))
     with StandIn(key="sk-right-0123456789") as endpoint:

@@ -2,10 +2,13 @@
 
 from pathlib import Path
 
+import pytest
+
 from tests.local_engines.runs import command, exported
 from tests.support.pictures import write_folder
 
 
+@pytest.mark.heavy
 def test_one_run_feeds_every_gpu_and_a_second_starts_nothing(fake_vllm):
     fake_vllm.set_gpus(2)
     fake_vllm.behave(seconds=0.1)

@@ -50,6 +50,7 @@ def failure(result):
     return result.get_step_failure_events()[0].event_specific_data.error.to_string()
 
 
+@pytest.mark.heavy
 def test_dagsters_command_line_captions_a_chunk_or_a_range_and_run_does_the_rest(endpoint):
     """CASES dagster#15105: a file name with a comma and spaces."""
     write_parquet(Path("data/cats, dogs... & 1.5 more.parquet"), range(50))

@@ -62,6 +62,7 @@ def most_requests_of_an_idle_tick(instance, endpoint, count):
     return most
 
 
+@pytest.mark.heavy
 def test_idle_ticks_ask_as_much_of_200_shards_as_of_2(instance, endpoint, monkeypatch):
     # With no more than 2 shards a tick, both datasets fill the scan, and must cost just the same.
     monkeypatch.setattr(store_watch, "SHARDS_A_TICK", 2)

@@ -43,6 +43,7 @@ def has_ended(process):
     return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
 
 
+@pytest.mark.heavy
 def test_three_processes_caption_each_row_once_and_report_as_one(snapshot, endpoint):
     slow_until(endpoint, hurry := threading.Event())
     run = start("run", "set", "--processes", 3)
@@ -61,6 +62,7 @@ def test_three_processes_caption_each_row_once_and_report_as_one(snapshot, endpo
     assert all(map(has_ended, workers))
 
 
+@pytest.mark.heavy
 def test_the_rows_of_a_killed_process_are_taken_over(snapshot, endpoint):
     slow_until(endpoint, hurry := threading.Event())
     run = start("run", "set", "--processes", 2)
@@ -75,6 +77,7 @@ def test_the_rows_of_a_killed_process_are_taken_over(snapshot, endpoint):
 @pytest.mark.parametrize(
     ("how", "code"), [(signal.SIGKILL, -9), (signal.SIGTERM, 130), (signal.SIGUSR1, 75)]
 )
+@pytest.mark.heavy
 def test_no_process_outlives_the_first(snapshot, endpoint, how, code):
     slow_until(endpoint, hurry := threading.Event())
     run = start("run", "set", "--processes", 2)

@@ -151,6 +151,7 @@ def test_a_url_list_is_followed_into_a_hub_dataset(endpoint, hub, monkeypatch): 
     assert asked(endpoint) == list(range(8))
 
 
+@pytest.mark.heavy
 def test_a_dagster_project_gets_the_captions_in_an_asset_of_its_own(endpoint, monkeypatch):
     (lines,) = steps("Datasets from the command line in a Dagster project")
     for shard in range(2):

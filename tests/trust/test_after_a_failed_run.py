@@ -33,6 +33,7 @@ def add_shards(endpoint, name="set"):
     cli("add", "data", "--name", name, "--endpoint", endpoint.url, "--concurrency", 1)
 
 
+@pytest.mark.heavy
 def test_add_and_run_work_after_an_asset_run_has_failed(endpoint):
     write_parquet(Path("train.parquet"), range(6))
     cli("add", "train.parquet", "--name", "set", "--endpoint", endpoint.url)
@@ -48,6 +49,7 @@ def test_add_and_run_work_after_an_asset_run_has_failed(endpoint):
     assert last_check("train", "complete").passed
 
 
+@pytest.mark.heavy
 def test_a_failed_run_leaves_true_counts_in_its_checks(endpoint):
     add_shards(endpoint)
 

@@ -145,6 +145,7 @@ def machine(endpoint, host, root, on_the_web):
 
 
 @pytest.mark.parametrize("on_the_web", [False, True], ids=["folder", "list"])
+@pytest.mark.heavy
 def test_sidecars_and_edits_hold_after_every_step(endpoint, tmp_path, on_the_web):
     with PictureHost() as host:
         run_state_machine_as_test(

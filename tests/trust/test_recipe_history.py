@@ -81,6 +81,7 @@ def test_a_hand_edit_is_tried_too_and_is_never_overwritten(photos, endpoint):
     assert "# Mine." in SETTINGS.read_text()
 
 
+@pytest.mark.heavy
 def test_workers_with_the_same_new_prompt_share_the_rows(photos, endpoint):
     write_folder(Path("photos"), range(3, 8))
     cli("add", "set", "--chunk-size", 2)
