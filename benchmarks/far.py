@@ -46,7 +46,7 @@ WORKLOADS = {
 }
 """Each with the peers that can read it. datatrove reads neither tars nor loose pictures, and must
 list its files, which a web server cannot do. Daft cannot be pointed at another Hub. It asks for
-16 MiB at each member of a remote tar, and so does not finish these."""
+16 MiB at each member of a remote tar, and does not finish these."""
 
 
 @cache

@@ -53,6 +53,7 @@ def test_home_and_file_urls_become_absolute(tmp_path, monkeypatch):
         "https://files.example/a.tar?sv=1&sig=hunter2",
         *(f"https://files.example/a.tar?{name}=hunter2" for name in ["jwt", "hmac", "pwd", "code"]),
         "https://files.example/a.tar?t=hunter2",
+        "https://files.example/a.tar?t=hunter2Xq81LmZ0aTr5",
         "https://files.example/a.tar?dl=1&hunter2",
         "https://files.example/a.tar?download=hunter2Xq81LmZ0aTr5",
         "s3://bucket/a.tar?token=hunter2",
