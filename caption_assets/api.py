@@ -75,6 +75,7 @@ def caption(
     display = Display(shown=progress)
     with configured(source, name, store, settings, display.notify) as (dataset, values):
         snapshot = sync_or_try(dataset, values, display.notify)
+        options = replace(options, remote_sidecars=snapshot.remote_sidecars)
         try:
             with closing(caption_missing(snapshot, options)) as events:
                 for event in events:

@@ -11,7 +11,6 @@ from caption_assets.intake.reading import Cursor
 from caption_assets.sources import folders
 from caption_assets.sources.clips.spans import span_key
 from caption_assets.sources.folders import batches
-from caption_assets.sources.locations import is_url
 from caption_assets.store.chunks import Chunk
 from caption_assets.store.edits import Edits
 from caption_assets.store.left_out import Copies, LeftOut
@@ -95,7 +94,7 @@ class RowStates:
             if rows := np.setdiff1d(chunk.wanted(), recorded).tolist():
                 absent.append((chunk, rows))
                 room -= len(rows)
-                is_remote = is_url(snapshot.manifest.listing.root)
+                is_remote = snapshot.manifest.listing.is_remote
                 if room < 0 or (is_remote and chunk.shard.kind != folders.KIND):
                     return None
         with suppress(SourceError):

@@ -44,7 +44,7 @@ class StoredEvidence:
         self._dataset = dataset
         self.hashes_new_files = hashes_new_files
         self.confirmed: set[int] = set()
-        self.remote_sidecars: list[SourceFile] = []
+        self.remote_sidecars: list[SourceFile] | None = None
         self._bytes_left = _BYTES_COMPARED
         self._references: dict[str, bytes] = {}
 

@@ -164,7 +164,7 @@ def _is_a_download(dataset: Dataset, path: Path) -> bool:
     from caption_assets.sources.shards import listed_files
 
     manifest = dataset.latest_manifest()
-    if manifest is None or not is_url(manifest.listing.root):
+    if manifest is None or not manifest.listing.is_remote:
         return False
     return all(
         (path / file.path).is_file() and (path / file.path).stat().st_size == file.size

@@ -1,6 +1,6 @@
 """Finds the rows whose sidecar has changed, and whose caption therefore came from an old prompt."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing
 
 import msgspec
@@ -10,8 +10,6 @@ from caption_assets.intake.evidence import read_marks, write_marks
 from caption_assets.sources import names
 from caption_assets.sources.base import Shard
 from caption_assets.sources.folders import KIND as LOOSE
-from caption_assets.sources.formats import SourceFile
-from caption_assets.sources.locations import is_url
 from caption_assets.sources.shards import open_shard
 from caption_assets.store.earlier import awaiting_redo
 from caption_assets.store.edits import failed_by_model, reopened
@@ -19,19 +17,18 @@ from caption_assets.store.records import Record
 from caption_assets.store.snapshot import Snapshot
 
 
-def follow_sidecars(
-    snapshot: Snapshot, notify: Callable[[str], None], remote: Sequence[SourceFile] = ()
-) -> None:
+def follow_sidecars(snapshot: Snapshot, notify: Callable[[str], None]) -> None:
     """Make missing each row whose prompt would now get other text. Reuse spares its other prompts.
 
-    `remote` are a remote folder's sidecars. Each costs a request, so only new versions are read.
+    Each sidecar of a remote folder costs a request, so only new versions of those are read.
     """
     if not snapshot.recipe.may_read("txt"):
         return
     storage, path = snapshot.dataset.storage, f"manifests/sidecars-{snapshot.manifest.recipe_id}"
+    remote = snapshot.remote_sidecars or ()
     marks = {xxhash.xxh3_64_intdigest(f"{f.version}/{f.path}".encode()): f for f in remote}
     stems = None
-    if is_url(snapshot.manifest.listing.root):
+    if snapshot.manifest.listing.is_remote:
         changed = [marks[mark].path for mark in marks.keys() - read_marks(storage, path)]
         # Both `a.txt` and `a.jpg.txt` belong to `a.jpg`.
         stems = {_stem(name) for sidecar in changed for name in (sidecar, names.stem(sidecar))}

@@ -55,7 +55,8 @@ def sync(
 
     snapshot = Snapshot(dataset, dataset.commit(build))
     evidence.save()
-    follow_sidecars(snapshot, notify, evidence.remote_sidecars)
+    snapshot.remote_sidecars = evidence.remote_sidecars
+    follow_sidecars(snapshot, notify)
     return snapshot
 
 

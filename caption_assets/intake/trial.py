@@ -99,6 +99,7 @@ def sync_or_try(dataset: Dataset, values: Values, notify: Callable[[str], None])
     manifest = draft(dataset, values, latest, once, evidence=evidence)
     manifest = replace(manifest, number=latest.number + 1)
     snapshot = Snapshot(Trial(dataset, saved, latest, manifest), manifest)
+    snapshot.remote_sidecars = evidence.remote_sidecars
     follow_sidecars(snapshot, notify)
     return snapshot
 

@@ -11,6 +11,7 @@ from caption_assets.errors import UsageError
 from caption_assets.orchestration.names import escaped
 from caption_assets.orchestration.resources import CaptionEngine, CaptionStore
 from caption_assets.pipeline.options import Event
+from caption_assets.sources.formats import SourceFile
 from caption_assets.store.datasets import Dataset, Store
 from caption_assets.store.snapshot import Snapshot
 
@@ -37,6 +38,8 @@ class Terminal:
     """Set to finish the requests in flight, and stop."""
     has_listed: bool = False
     """The command has just applied the settings and read every file of the source."""
+    remote_sidecars: Sequence[SourceFile] | None = None
+    """Those that it then found."""
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,11 @@ class Step:
         terminal = self.binding.terminal
         lent = os.environ.get(LENT_VARIABLE) or os.environ.get("SLURM_JOB_ID")
         linger = internals.launched_by_daemon(self.context.run) and not lent
-        options = replace(options, linger=linger, drain=(terminal or options).drain)
+        options = replace(options, linger=linger)
+        if terminal:
+            options = replace(
+                options, drain=terminal.drain, remote_sidecars=terminal.remote_sidecars
+            )
         self.engine.hold(rare_collections())
         for event in self.engine.hold(closing(caption(snapshot, tallies, options, uncounted))):
             if isinstance(event, Notice):

@@ -10,7 +10,6 @@ from caption_assets.host import background_threads
 from caption_assets.intake.reading import Cursor
 from caption_assets.sources.base import Row, Shard
 from caption_assets.sources.downloads import Downloads
-from caption_assets.sources.locations import is_url
 from caption_assets.store.snapshot import Snapshot
 
 T = TypeVar("T")
@@ -42,7 +41,7 @@ class LookAhead:
         self, snapshot: Snapshot, downloads: Downloads, rows_ahead: Callable[[], int]
     ) -> None:
         self._snapshot, self._downloads, self._rows_ahead = snapshot, downloads, rows_ahead
-        self._is_remote = is_url(snapshot.manifest.listing.root)
+        self._is_remote = snapshot.manifest.listing.is_remote
         self._threads = background_threads(MOST_CHUNKS, "open")
         self._cursor, self._shard_id = Cursor(snapshot, downloads), ""
 

@@ -1,12 +1,13 @@
 """What one run is asked to do, and what it reports as it goes."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from threading import Event as Flag
 
 from caption_assets.errors import UsageError
+from caption_assets.sources.formats import SourceFile
 from caption_assets.store.chunks import Chunk
 from caption_assets.store.spending import Spent
 from caption_assets.store.tally import Tally
@@ -33,6 +34,8 @@ class Options:
     """How many processes now share the engine's slots. The event loop asks at every tick."""
     max_cost: float | None = None
     """In US dollars, for all processes that have this `run_id` together."""
+    remote_sidecars: Sequence[SourceFile] | None = None
+    """From a listing made just before the run, which then needs none of its own."""
     began: datetime = field(default_factory=lambda: datetime.now(UTC))
 
 

@@ -25,7 +25,6 @@ from caption_assets.pipeline.stage_engines import StageEngines
 from caption_assets.pipeline.window import Window
 from caption_assets.sources.base import Row
 from caption_assets.sources.downloads import Downloads
-from caption_assets.sources.locations import is_url
 from caption_assets.steps.base import Stage
 from caption_assets.store.chunks import Chunk
 from caption_assets.store.claims import HEARTBEAT_SECONDS, Claims
@@ -137,7 +136,7 @@ class Pass:
         thread = background_threads(1, "feed")
         read = functools.partial(loop.run_in_executor, thread, next, batches, ())
         try:
-            if is_url(self._run.snapshot.manifest.listing.root):
+            if self._run.snapshot.manifest.listing.is_remote:
                 batch, _ = await asyncio.gather(read(), asyncio.to_thread(import_for_rows))
             else:
                 batch = await read()

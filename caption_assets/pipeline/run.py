@@ -165,7 +165,7 @@ def _work(
         progress.expected = len(passes) * min(rows, options.limit or rows)
 
     async def one_pass(stages: Sequence[Stage], claims: Claims) -> None:
-        with closing(Downloads()) as downloads:
+        with closing(Downloads(options.remote_sidecars)) as downloads:
             chunks = backlog.chunks(snapshot, options, downloads)
             await Pass(run, stages, claims, downloads).over(chunks)
 

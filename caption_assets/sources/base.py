@@ -9,6 +9,7 @@ import msgspec
 from caption_assets.errors import RowError, SourceError
 from caption_assets.media.video import Span
 from caption_assets.settings.source import Media
+from caption_assets.sources.locations import is_url
 
 
 class NoPictures(SourceError):
@@ -56,6 +57,10 @@ class Listing(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     gain rows or columns from the kinds of file that it left out."""
     has_csv_metadata: bool = False
     """Whether pictures are described by a CSV or TSV, which holds even its numbers as text."""
+
+    @property
+    def is_remote(self) -> bool:
+        return is_url(self.root)
 
     @property
     def media(self) -> Media:

@@ -39,8 +39,8 @@ class Evidence(Protocol):
 
     confirmed: set[int]
     """What `checked` will be, once the listing that is under way is in force."""
-    remote_sidecars: list[SourceFile]
-    """The listing leaves these here, since a remote folder is costly to look at again."""
+    remote_sidecars: list[SourceFile] | None
+    """A listing of a remote folder leaves these here, since it is costly to look at again."""
     hashes_new_files: bool
     """False for a listing that will not be saved."""
 

@@ -2,6 +2,7 @@
 
 import shutil
 import threading
+from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import BinaryIO
 
@@ -24,10 +25,11 @@ class Downloads:
     The copies are temporary files with no name, which even a killed run does not leave behind.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, sidecars: Sequence[SourceFile] | None = None) -> None:
+        """`sidecars` are all that the source has, if it has just been listed."""
         self.cancelled: Future[None] = Future()
         self._copies: dict[SourceFile, _Copy] = {}
-        self._sidecars: frozenset[str] | None = None
+        self._sidecars = None if sidecars is None else frozenset(file.path for file in sidecars)
         self._copies_lock, self._sidecars_lock = threading.Lock(), threading.Lock()
 
     def copy(self, tree: FileTree, file: SourceFile) -> Tree:
@@ -49,10 +51,10 @@ class Downloads:
         with self._copies_lock:
             return self._copies.pop(file, None)
 
-    def sidecars(self, tree: FileTree) -> frozenset[str]:
-        """The paths of the tree's text sidecars. It is listed once."""
+    def sidecars(self, tree: FileTree, *, may_list: bool) -> frozenset[str] | None:
+        """The paths of the tree's text sidecars, if they are known. It is listed at most once."""
         with self._sidecars_lock:
-            if self._sidecars is None:
+            if self._sidecars is None and may_list:
                 self._sidecars = tree.paths_ending(names.SIDECAR_SUFFIXES)
             return self._sidecars
 

@@ -83,9 +83,9 @@ def list_source(
             f"{settings.location} is read as pictures, which have no scenes. Pass --media all or "
             "--media video, or leave out --scenes."
         )
-    if evidence and not found.tree.local:
+    if evidence and found.nearby and not found.tree.local:
         evidence.remote_sidecars = [
-            file for file in found.files if names.suffix(file.path) in names.SIDECAR_SUFFIXES
+            file for file in found.nearby if names.suffix(file.path) in names.SIDECAR_SUFFIXES
         ]
     if line := lister.unread_line(listing, rescan_command):
         notify(line)

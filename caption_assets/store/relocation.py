@@ -40,7 +40,7 @@ def relocated(stored: Manifest, folder: str, blobs: Blobs) -> Manifest:
         return manifest
 
     source, listing = dict(stored.settings["source"]), stored.listing
-    source_moved = not is_url(listing.root) and search.source_came_along(before)
+    source_moved = not listing.is_remote and search.source_came_along(before)
     if source_moved:
         source["location"] = _moved(source["location"], before, folder)
         listing = replace(listing, root=_moved(listing.root, before, folder))

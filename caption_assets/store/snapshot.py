@@ -1,7 +1,7 @@
 """A dataset pinned at one manifest: the handle that runs, checks and exports work through."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -19,6 +19,7 @@ from caption_assets.store.storage import StoredFile
 
 if TYPE_CHECKING:
     from caption_assets.settings.dataset import Settings
+    from caption_assets.sources.formats import SourceFile
     from caption_assets.steps.plan import Recipe
 
 _counts_read: dict[tuple[str, StoredFile], Counted] = {}
@@ -27,6 +28,9 @@ _counts_read: dict[tuple[str, StoredFile], Counted] = {}
 
 class Snapshot:
     """One manifest of a dataset, with its settings, chunks and results."""
+
+    remote_sidecars: "Sequence[SourceFile] | None" = None
+    """Known only to the command that has just listed a remote folder to make this snapshot."""
 
     def __init__(self, dataset: Dataset, manifest: Manifest | None = None) -> None:
         """Pin `manifest`, or else the latest."""

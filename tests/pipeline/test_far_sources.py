@@ -15,12 +15,14 @@ import huggingface_hub
 import pytest
 from aiohttp import web
 
+import caption_assets as ca
 from caption_assets.errors import CaptionAssetsError, SourceError
 from caption_assets.sources import downloads
 from caption_assets.sources.trees import prefetch
 from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import entries
 from tests.sources.reading import Source, numbers_of, table_bytes, tar_bytes, write, zip_bytes
+from tests.support.cli import cli
 from tests.support.datasets import added, asked, caption_missing, captioned_numbers
 from tests.support.far import FarHost
 from tests.support.hub import hub as hub
@@ -281,6 +283,17 @@ def test_a_loose_picture_in_a_bucket_takes_one_request(far, endpoint):
     requests = Counter(request.name for request in far.requests)
     assert {name for name, count in requests.items() if count > 1} == {"2.txt", "3.jpg"}
     assert len(requests) == ROWS + 3
+
+
+@pytest.mark.parametrize("source", ["s3://far", "s3://far/*.jpg"])
+@pytest.mark.parametrize("run", [lambda: cli("run", "set"), lambda: ca.caption("set")])
+def test_a_run_that_has_listed_a_bucket_does_not_list_it_again(far, endpoint, source, run):
+    write(far.folder, {"0.jpg": 0, "1.jpg": 1})
+    snapshot = listed(source, far, endpoint)
+    write(far.folder, {"1.txt": "A cat."})
+    run()
+    assert [entry.metadata["txt"] for entry in entries(snapshot)] == [None, "A cat."]
+    assert sorted(request.name for request in far.requests) == ["", "0.jpg", "1.jpg", "1.txt"]
 
 
 def test_sidecars_are_found_where_the_native_client_cannot_list(far, endpoint):

@@ -158,10 +158,11 @@ def test_a_tar_of_the_first_release_is_compared_to_its_last_row(endpoint, monkey
     assert last == [["A picture of number 21."], ["A picture of number 20."]]
 
 
-def test_a_sidecar_that_changes_in_a_bucket_is_followed(endpoint, tmp_path):
+@pytest.mark.parametrize("pattern", ["", "/*.jpg"])
+def test_a_sidecar_that_changes_in_a_bucket_is_followed(endpoint, tmp_path, pattern):
     root = f"memory://{tmp_path.name}"
     put(root, {"a.jpg": 1, "a.txt": "a cat", "b.jpg": 2, "b.txt": "a dog"})
-    captioned(root, endpoint, prompts=["Improve: {column:txt}"])
+    captioned(root + pattern, endpoint, prompts=["Improve: {column:txt}"])
     endpoint.reset()
     put(root, {"a.txt": "a tabby cat"})
     cli("run", "set")

@@ -107,7 +107,7 @@ def caption_now(
         with display:
             counts = run_caption_missing(
                 snapshot,
-                Terminal(observe, drain, has_listed),
+                Terminal(observe, drain, has_listed, snapshot.remote_sidecars),
                 limit=limit,
                 retry_failed=retry_failed,
                 worker=worker,

@@ -56,9 +56,8 @@ class FolderReader:
 
     def _listed_sidecars(self, rows: int) -> frozenset[str] | None:
         is_cheaper = self._source_rows <= rows * _PICTURES_LISTED_FOR_A_ROW
-        if self._downloads and is_cheaper and self._tree.can_list and not self._tree.pinned:
-            return self._downloads.sidecars(self._tree)
-        return None
+        may_list = is_cheaper and self._tree.can_list and not self._tree.pinned
+        return self._downloads.sidecars(self._tree, may_list=may_list) if self._downloads else None
 
     def _row(self, index: int, with_pictures: bool, listed: frozenset[str] | None) -> Row:
         entry = self._entries[index]
