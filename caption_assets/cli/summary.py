@@ -38,7 +38,7 @@ def details(snapshot: Snapshot, tally: Tally, store: str | None = None) -> list[
     word, store = word_for(snapshot.dataset), store or snapshot.dataset.store.flag
     counts = {"failed": tally.reasons, "to try again": tally.retryable, "flagged": tally.flags}
     lines = [f"{label}: {listed(found)}" for label, found in counts.items() if found]
-    lines += spending_lines(spending_of(snapshot), budget_of(snapshot))
+    lines += spending_lines(spending_of(snapshot, tally), budget_of(snapshot))
     if passing := sum(rows for reason, rows in tally.reasons.items() if reason in _MAY_PASS):
         retry = command_line("run", word, "--retry-failed", store=store)
         lines.append(f"{counted(passing, 'failure')} may pass. To try again: {retry}")

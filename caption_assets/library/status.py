@@ -42,7 +42,7 @@ class StatusReport:
         }
         if snapshot.is_measured:
             described["skipped_for"] = snapshot.skipped_for()
-        described |= spending_fields(spending_of(snapshot), budget_of(snapshot))
+        described |= spending_fields(spending_of(snapshot, self.tally), budget_of(snapshot))
         if endpoints:
             described["endpoints"] = outputs_by_endpoint(snapshot)
         if partitions:

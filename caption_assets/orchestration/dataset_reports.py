@@ -42,7 +42,7 @@ def dataset_metadata(snapshot: Snapshot, tallies: Mapping[Chunk, Tally]) -> dict
         "failure reasons": dg.MetadataValue.json(tally.reasons),
         "reasons to retry": dg.MetadataValue.json(tally.retryable),
     }
-    totals = spending_of(snapshot)
+    totals = spending_of(snapshot, tally)
     metadata |= spending_metadata(totals.spent, totals.cost)
     if started := [chunk for chunk, own in tallies.items() if own.captioned]:
         metadata["captions"] = ChunkReports(snapshot).samples(started[-1])[1]

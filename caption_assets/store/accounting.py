@@ -2,7 +2,8 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -11,6 +12,7 @@ import numpy as np
 from caption_assets.store.chunks import Chunk, Rows
 from caption_assets.store.counts import Counts, SharedCounts, TallyCache, counted, signature
 from caption_assets.store.result_files import PARTS, ResultFile
+from caption_assets.store.results import Results
 from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.sql import query
 from caption_assets.store.tally import Tally, add_up
@@ -51,7 +53,7 @@ def _tallies_of(
     snapshot: Snapshot, listed: list[Listed], save: Callable[[], None]
 ) -> Iterator[tuple[Chunk, list[ResultFile], Tally]]:
     """From the store's counts where those hold, and otherwise from the result files."""
-    shared = SharedCounts(snapshot)
+    shared, results = SharedCounts(snapshot), snapshot.results
     known, unread = shared.by_signature(), []
     for chunk, files in listed:
         if tally := known.get(signature(chunk, files)):
@@ -61,12 +63,11 @@ def _tallies_of(
     lasting: Counts = {}
     saved = time.monotonic()
     for batch in _batches(unread):
-        read = _read(snapshot, batch, _COUNTED)
-        for (chunk, files), (table, damaged) in zip(batch, read, strict=True):
-            tally = count(chunk, table)
-            yield chunk, files, msgspec.structs.replace(tally, damaged=damaged)
+        tallies = results.storage.map(partial(_read_tally, results), batch)
+        for (chunk, files), tally in zip(batch, tallies, strict=True):
+            yield chunk, files, tally
             under_way = tally.missing and any(f"/{PARTS}/" in file.path for file in files)
-            if not (damaged or under_way):
+            if not (tally.damaged or under_way):
                 lasting |= counted(chunk, files, tally)
         # A sensor's tick can be cut off, and the next must not have to start over.
         if time.monotonic() - saved > _SAVE_SECONDS:
@@ -74,6 +75,12 @@ def _tallies_of(
             saved = time.monotonic()
     if len(lasting) >= _WORTH_SHARING:
         shared.add(lasting)
+
+
+def _read_tally(results: Results, listed: Listed) -> Tally:
+    chunk, files = listed
+    table, damaged = results.table_and_damage(chunk, _COUNTED, files)
+    return msgspec.structs.replace(count(chunk, table), damaged=damaged)
 
 
 def count(chunk: Chunk, records: "pa.Table") -> Tally:
@@ -124,11 +131,13 @@ def outputs_by_endpoint(snapshot: Snapshot) -> dict[str, int]:
     import pyarrow as pa
 
     counts: Counter[str] = Counter()
+    results = snapshot.results
     for batch in _batches(snapshot.stored(), 20_000):
+        tables = results.storage.map(lambda one: results.table(one[0], ["outputs"], one[1]), batch)
         found = query(
             """SELECT output.endpoint, count(*) FROM (SELECT unnest(outputs) output FROM records)
                WHERE output.text IS NOT NULL GROUP BY ALL""",
-            records=pa.concat_tables(table for table, _ in _read(snapshot, batch, ["outputs"])),
+            records=pa.concat_tables(tables),
         )
         counts.update(dict(found))
     return dict(counts.most_common())
@@ -149,10 +158,3 @@ def _batches(listed: list[Listed], most_rows: int = _BATCH_ROWS) -> Iterator[lis
             batch, rows = [], 0
     if batch:
         yield batch
-
-
-def _read(
-    snapshot: Snapshot, batch: list[Listed], columns: Sequence[str]
-) -> list[tuple["pa.Table", tuple[str, ...]]]:
-    results = snapshot.results
-    return results.storage.map(lambda one: results.table_and_damage(one[0], columns, one[1]), batch)

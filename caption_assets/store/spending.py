@@ -17,6 +17,7 @@ from caption_assets.store.accounting import tally_of
 from caption_assets.store.datasets import Dataset
 from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.storage import Storage, StoredFile
+from caption_assets.store.tally import Tally
 
 FOLDER = "spending"
 _ACCOUNTS, _TOTALS = f"{FOLDER}/accounts", f"{FOLDER}/totals"
@@ -205,15 +206,15 @@ class Ledger:
         return self._own.create(series.path(_TOTALS, number), msgspec.json.encode(totals))
 
 
-def spending_of(snapshot: Snapshot) -> Totals:
-    """All that the dataset has spent, under every recipe."""
+def spending_of(snapshot: Snapshot, tally: Tally | None = None) -> Totals:
+    """All that the dataset has spent, under every recipe. Its `tally` spares counting it again."""
     view = Ledger(snapshot.dataset).look()
     totals = view.totals.plus(view.accounts.values())
-    predates_ledger = not view.number and _has_called_a_model(snapshot)
+    predates_ledger = not view.number and _has_called_a_model(snapshot, tally)
     return replace(totals, has_gap=True) if predates_ledger else totals
 
 
-def _has_called_a_model(snapshot: Snapshot) -> bool:
+def _has_called_a_model(snapshot: Snapshot, tally: Tally | None = None) -> bool:
     """For a dataset with no ledger. Imported captions and a person's own cost nothing."""
     recipes = snapshot.dataset.storage.folders("results")
     if recipes != [snapshot.manifest.recipe_id]:
@@ -221,5 +222,5 @@ def _has_called_a_model(snapshot: Snapshot) -> bool:
     from caption_assets.store.edits import BY_HAND
     from caption_assets.store.records import IMPORTED
 
-    tally = tally_of(snapshot)
+    tally = tally or tally_of(snapshot)
     return tally.captioned + tally.failed > sum(tally.flags.get(f, 0) for f in (BY_HAND, IMPORTED))
