@@ -21,15 +21,13 @@ class Pace:
     server is full, the rate stops rising, and so does the level.
     """
 
-    def __init__(
-        self, level: int | None, requests_per_minute: float | None = None, start: int = START
-    ) -> None:
+    def __init__(self, level: int | None, requests_per_minute: float | None = None) -> None:
         self.replies = 0
         self.not_before = 0.0
         self.sharing = 1
         """How many processes divide a given level between them."""
         self._given = level is not None
-        self._level = level or start
+        self._level = level or START
         self._allowed = float("inf")
         """What 429s have left of the level."""
         self._gap = 60 / requests_per_minute if requests_per_minute else 0.0
@@ -43,6 +41,9 @@ class Pace:
     def limit(self) -> int:
         level = max(self._level // self.sharing, 1) if self._given else self._level
         return int(min(level, self._allowed))
+
+    def rise_to(self, level: int) -> None:
+        self._level = max(self._level, level)
 
     def take_turn(self, now: float) -> None:
         if self._gap:

@@ -62,7 +62,7 @@ class Pool:
     def share(self, processes: int) -> None:
         self._sharing = processes
         for server in self.servers:
-            server.pace.sharing = processes
+            server.share(processes)
         self.dispatch()
 
     async def close(self) -> None:

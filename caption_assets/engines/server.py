@@ -12,7 +12,7 @@ from caption_assets.engines.chat import Attempt, ChatCompletion, request_fields
 from caption_assets.engines.client import Client, endpoint_key
 from caption_assets.engines.health import Health
 from caption_assets.engines.metering import Count
-from caption_assets.engines.pace import START, Pace
+from caption_assets.engines.pace import Pace
 from caption_assets.engines.shared_pace import SharedPace
 from caption_assets.settings.engine import EndpointSettings
 
@@ -33,10 +33,8 @@ class Server:
         if isinstance(source, EndpointSettings):
             self.endpoint, self.label = source, source.url
             self.client = Client(source, source.model or pool.model, endpoint_key(source))
-            shared = None if pool.concurrency else SharedPace(source.url, pool.model)
-            start = shared.start() if shared else START
-            self.pace = Pace(pool.concurrency, source.requests_per_minute, start)
-            self._shared_pace = shared
+            self.pace = Pace(pool.concurrency, source.requests_per_minute)
+            self._shared_pace = None if pool.concurrency else SharedPace(source.url, pool.model)
         else:
             self.local, self.label = source, source.label
             self.endpoint = EndpointSettings(url=source.url)
@@ -56,6 +54,12 @@ class Server:
     @property
     def has_room(self) -> bool:
         return self.health.is_up and not self.holds and self.busy < self.pace.limit
+
+    def share(self, processes: int) -> None:
+        """Until its first reply, which may wait behind another run's, it heeds that run's level."""
+        self.pace.sharing = processes
+        if self._shared_pace and not self.pace.replies:
+            self.pace.rise_to(self._shared_pace.start())
 
     async def send(self, attempt: Attempt, patience: int = 1) -> ChatCompletion:
         """The server's reply to the whole prompt. Raises an EngineFault for anything else."""

@@ -8,7 +8,8 @@ from caption_assets.host import background_threads
 from caption_assets.intake.filtering import skipped_rows
 from caption_assets.sources.base import Shard
 from caption_assets.sources.downloads import Downloads
-from caption_assets.sources.shards import count_shard
+from caption_assets.sources.shards import count_shard, file_of
+from caption_assets.sources.trees import prefetch
 from caption_assets.store.chunks import Chunk
 from caption_assets.store.manifest import Counted
 from caption_assets.store.snapshot import Snapshot
@@ -24,7 +25,7 @@ def counted_chunks(
 def chunks_and_waits(
     snapshot: Snapshot, shards: Sequence[Shard], downloads: Downloads | None, ahead: int = 2
 ) -> Iterator[Chunk | Future[Shard]]:
-    """The chunks of uncounted shards. While one is captioned, `ahead` more are counted.
+    """The chunks of uncounted shards. While one is captioned, up to `ahead` more are counted.
 
     A future is the count that the next chunk waits for, so a caller can do other work until then.
     """
@@ -35,9 +36,11 @@ def chunks_and_waits(
             if counts:
                 yield counts[0]
             counted = counts.popleft().result() if counts else _count(snapshot, shard, downloads)
-            # One at first, since the cores are then busy with filling the engine.
-            end = position + 1 + min(ahead, position + 1)
-            for later in shards[position + 1 + len(counts) : end]:
+            for later in shards[position + 1 + len(counts) : position + 1 + ahead]:
+                # A large one keeps all of a file's connections busy, and more would only take
+                # the cores from the rows under way.
+                if counts and file_of(later).size >= prefetch.budget():
+                    break
                 counts.append(pool.submit(_count, snapshot, later, downloads))
             yield from snapshot.chunks([counted])
     finally:

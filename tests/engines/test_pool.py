@@ -78,6 +78,21 @@ def test_a_run_starts_at_the_level_that_another_has_just_found(server):
     assert SharedPace(server.url, "another model").start() == START
 
 
+def test_a_run_whose_first_requests_wait_takes_up_a_level_found_meanwhile(server):
+    server.script = lambda _: until(lambda: server.peak >= 40)
+    stage = stage_of()
+
+    async def ask_all():
+        async with engine_of(stage, [server]) as engine, asyncio.timeout(60):
+            asked = asyncio.gather(*(engine.ask(question(stage, n)) for n in range(40)))
+            await until(lambda: server.count == START)
+            SharedPace(server.url, server.model).share(160, time.monotonic() + 60)
+            engine.share(1)
+            return dict(enumerate(await asked))
+
+    assert failures(asyncio.run(ask_all())) == {}
+
+
 def test_a_freed_slot_is_refilled_while_slow_requests_are_out(server, other):
     server.script = lambda _: until(lambda: other.count == 38)
     results = ask_rows([server, other], 40, concurrency=2)

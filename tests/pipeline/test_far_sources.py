@@ -8,6 +8,7 @@ import sys
 import threading
 from collections import Counter
 from contextlib import suppress
+from types import SimpleNamespace
 
 import fsspec
 import httpx2
@@ -17,6 +18,7 @@ from aiohttp import web
 
 import caption_assets as ca
 from caption_assets.errors import CaptionAssetsError, SourceError
+from caption_assets.intake import counting
 from caption_assets.sources import downloads
 from caption_assets.sources.trees import prefetch
 from caption_assets.store.snapshot import Snapshot
@@ -137,6 +139,19 @@ def test_a_tar_is_captioned_to_its_end_while_the_next_is_still_being_fetched(far
     caption_missing(snapshot)
     assert asked_meanwhile[0] == ROWS
     assert captioned_numbers(Snapshot(snapshot.dataset)) == list(range(2 * ROWS))
+
+
+@pytest.mark.parametrize(
+    "budget, ahead", [(ROWS * PICTURE_BYTES, 1), (4 * ROWS * PICTURE_BYTES, 2)]
+)
+def test_only_small_tars_are_counted_two_ahead(far, endpoint, monkeypatch, budget, ahead):
+    monkeypatch.setattr(prefetch, "MOST_BYTES", budget)
+    snapshot = listed(shards(far, "tar", 4), far, endpoint)
+    submitted = []
+    pool = SimpleNamespace(submit=lambda *call: submitted.append(call), shutdown=lambda **_: None)
+    monkeypatch.setattr(counting, "background_threads", lambda *_: pool)
+    next(counting.counted_chunks(snapshot, snapshot.uncounted()))
+    assert [call[2].path for call in submitted] == ["1.tar", "2.tar"][:ahead]
 
 
 @pytest.mark.parametrize("form", ["parquet", "tar", "zip"])
