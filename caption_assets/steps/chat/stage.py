@@ -53,6 +53,7 @@ class ChatStage(Stage):
         }
         self._names_read = [name for name in named if name not in from_key]
         self._reads_key = not set(KEY_COLUMNS).isdisjoint(named)
+        self._varies_by_row = bool(named or self._steered_presets)
         versions = [recorded(name, stage.functions).version for name in stage.rules.python]
         judging = stage.rules.model_dump(mode="json", exclude_defaults=True)
         subject = settings.subject if "subject" in named else None
@@ -91,7 +92,14 @@ class ChatStage(Stage):
         is_revised = self.settings.preset_version >= 2 and preset_of(first) == "recaption"
         return next(iter(names_in(first)), None) if is_revised and not others else None
 
+    @cached_property
+    def _calls_of_every_row(self) -> dict[bool, list[Call]]:
+        """By whether the row is a clip."""
+        return {is_clip: list(self.calls_for({}, is_clip=is_clip)) for is_clip in (False, True)}
+
     def calls(self, row: StepInput) -> Iterator[Call]:
+        if not self._varies_by_row:
+            return iter(self._calls_of_every_row[row.media.is_clip])
         values = row.columns
         if self._reads_key:
             values = {**key_columns(row.key, self._source, row.zip_name), **values, **self._subject}
