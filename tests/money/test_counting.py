@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from pytest import approx
@@ -10,6 +11,7 @@ from pytest import approx
 import caption_assets as ca
 from caption_assets.engines import limits
 from caption_assets.pipeline.money import meter
+from caption_assets.store.snapshot import Snapshot
 from tests.engines.asking import LOOP
 from tests.money.helpers import PRICE, REPLY, priced, run, with_usage
 from tests.support.cli import cli, status
@@ -126,6 +128,18 @@ def test_a_store_from_before_the_ledger_says_what_it_does_not_know(endpoint):
     found = run()
     assert (found["cost"], found["spending"]["known_cost"]) == (None, approx(3 * REPLY))
     assert "earlier model calls are not on record" in cli("status", "set").out
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_status_counts_a_store_from_before_the_ledger_once(endpoint, flags):
+    priced(endpoint, 2)
+    run()
+    shutil.rmtree("captions/set/spending")
+    with mock.patch.object(
+        Snapshot, "stored", autospec=True, side_effect=Snapshot.stored
+    ) as stored:
+        cli("status", "set", *flags)
+    assert stored.call_count == 1
 
 
 def test_a_damaged_account_makes_the_sum_unknown(endpoint):
