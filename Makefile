@@ -41,9 +41,13 @@ SEED ?= 0
 faults: .venv/.with-test
 	FAULTS_KILLS=$(KILLS) FAULTS_SEED=$(SEED) $(BIN)/python -m pytest -q -s tests/faults
 
+# A folder of labelled pictures, with images/ and labels.jsonl, adds the benchmarks of accuracy.
+# On two cores they take more than another hour.
+LABELLED ?=
+
 # About an hour, on a machine with nothing else to do. Workloads that the engine's pace sets, and
 # those that take minutes, get one round. The last line fails if it misses a target.
-bench: .venv/.with-test .venv-peers/.installed bytecode
+bench: .venv/.with-test .venv-peers/.installed $(if $(LABELLED),.venv/.with-cpu) bytecode
 	$(BIN)/python -m benchmarks.far
 	$(BIN)/python -m benchmarks.big_pictures
 	$(BIN)/python -m benchmarks.video --rounds 3
@@ -55,6 +59,10 @@ bench: .venv/.with-test .venv-peers/.installed bytecode
 	$(BIN)/python -m benchmarks.review
 	$(BIN)/python -m benchmarks.throughput client-bound
 	$(BIN)/python -m benchmarks.throughput engine-bound urls memory killed --rounds 1
+ifneq ($(LABELLED),)
+	$(BIN)/python -m benchmarks.duplicates photos "$(LABELLED)/images"
+	$(BIN)/python -m benchmarks.faithfulness "$(LABELLED)" --preset short --model HuggingFaceTB/SmolVLM-500M-Instruct
+endif
 	$(BIN)/python -m benchmarks.scale
 
 .venv-peers/.installed: benchmarks/clients/requirements.txt

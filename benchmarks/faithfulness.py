@@ -1,18 +1,19 @@
 """How often captions invent objects, and how well the judges tell true from false.
 
-    python -m benchmarks.faithfulness FOLDER --work DIR
+    python -m benchmarks.faithfulness FOLDER [--work DIR]
 
 FOLDER has pictures, in itself or in `images/`, and a `labels.jsonl` with a line for each:
 
     {"file_name": "a.jpg", "objects": ["dog"], "captions": ["A dog runs."],
      "pairs": [{"kind": "replace_obj", "true": "A dog runs.", "false": "A cat runs."}]}
 
-Everything goes through the product, with its store in DIR, so the same command resumes.
+Everything goes through the product. With --work, its store stays in DIR, so that it can resume.
 Thresholds are chosen on one half of the pictures. Figures are of the other, unless they say so.
 """
 
 import argparse
 import json
+import tempfile
 from pathlib import Path
 
 import caption_assets as ca
@@ -221,7 +222,7 @@ def main(arguments=None):
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--work", type=Path, required=True, help="Holds the store.")
+    parser.add_argument("--work", type=Path, help="Keeps the store.")
     parser.add_argument("--model", nargs="*", default=MODELS, help="Each captions and verifies.")
     parser.add_argument("--endpoint", help="Serves the model, in place of the cpu engine.")
     parser.add_argument("--preset", nargs="*", default=["short", "detailed"])
@@ -232,12 +233,15 @@ def main(arguments=None):
     parser.add_argument("--no-match", action="store_true", help="Leave out the test of `match`.")
     parser.add_argument("--words", type=Path, default=WORDS, help="Other words for each object.")
     options = parser.parse_args(arguments)
-    bench = Bench(options)
-    print(f"Tuned on {len(bench.tuning)} pictures; figures are of {len(bench.reported)} others.")
-    if not options.no_match and any(picture["captions"] for picture in bench.tuning):
-        bench.match()
-    for model in options.model:
-        bench.model(model)
+    with tempfile.TemporaryDirectory() as scratch:
+        options.work = options.work or Path(scratch)
+        bench = Bench(options)
+        tuning, reported = len(bench.tuning), len(bench.reported)
+        print(f"Tuned on {tuning} pictures; figures are of {reported} others.")
+        if not options.no_match and any(picture["captions"] for picture in bench.tuning):
+            bench.match()
+        for model in options.model:
+            bench.model(model)
 
 
 if __name__ == "__main__":
