@@ -1,6 +1,7 @@
 """Finds the rows whose sidecar has changed, and whose caption therefore came from an old prompt."""
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 
 import msgspec
@@ -10,6 +11,7 @@ from caption_assets.intake.evidence import read_marks, write_marks
 from caption_assets.sources import names
 from caption_assets.sources.base import Shard
 from caption_assets.sources.folders import KIND as LOOSE
+from caption_assets.sources.formats import SourceFile
 from caption_assets.sources.shards import open_shard
 from caption_assets.store.earlier import awaiting_redo
 from caption_assets.store.edits import failed_by_model, reopened
@@ -25,13 +27,11 @@ def follow_sidecars(snapshot: Snapshot, notify: Callable[[str], None]) -> None:
     if not snapshot.recipe.may_read("txt"):
         return
     storage, path = snapshot.dataset.storage, f"manifests/sidecars-{snapshot.manifest.recipe_id}"
-    remote = snapshot.remote_sidecars or ()
-    marks = {xxhash.xxh3_64_intdigest(f"{f.version}/{f.path}".encode()): f for f in remote}
+    marks = _marks_by_stem(snapshot.remote_sidecars or ())
     stems = None
     if snapshot.manifest.listing.is_remote:
-        changed = [marks[mark].path for mark in marks.keys() - read_marks(storage, path)]
-        # Both `a.txt` and `a.jpg.txt` belong to `a.jpg`.
-        stems = {_stem(name) for sidecar in changed for name in (sidecar, names.stem(sidecar))}
+        seen = read_marks(storage, path)
+        stems = {stem for stem, mark in marks.items() if mark not in seen}
         if not stems:
             return
     keys: list[str] = []
@@ -41,9 +41,22 @@ def follow_sidecars(snapshot: Snapshot, notify: Callable[[str], None]) -> None:
                 snapshot.results.commit([_to_caption_again(record) for record in asked])
                 keys += [record.key for record in asked]
     if marks:
-        write_marks(storage, path, set(marks))
+        write_marks(storage, path, set(marks.values()))
     if keys:
         notify(f"To caption again, as a prompt reads their changed sidecars: {names.some(keys)}.")
+
+
+def _marks_by_stem(sidecars: Iterable[SourceFile]) -> dict[str, int]:
+    """One mark covers all of a picture's sidecars, since deleting one puts another in force."""
+    versions = defaultdict(list)
+    for file in sidecars:
+        # Both `a.txt` and `a.jpg.txt` belong to `a.jpg`.
+        for stem in {_stem(file.path), _stem(names.stem(file.path))}:
+            versions[stem].append(f"{file.version}/{file.path}")
+    return {
+        stem: xxhash.xxh3_64_intdigest("\0".join(sorted(own)).encode())
+        for stem, own in versions.items()
+    }
 
 
 def _to_caption_again(record: Record) -> Record:

@@ -5,6 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
+import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -167,3 +168,14 @@ def test_a_sidecar_that_changes_in_a_bucket_is_followed(endpoint, tmp_path, patt
     put(root, {"a.txt": "a tabby cat"})
     cli("run", "set")
     assert [request.prompt for request in endpoint.requests] == ["Improve: a tabby cat"]
+
+
+@pytest.mark.parametrize("first, second", [("a.jpg.txt", "a.txt"), ("a.txt", "a.caption")])
+def test_deleting_a_sidecar_in_a_bucket_puts_the_other_in_force(endpoint, tmp_path, first, second):
+    root = f"memory://{tmp_path.name}"
+    put(root, {"a.jpg": 1, first: "a cat", second: "a kitten", "b.jpg": 2, "b.txt": "a dog"})
+    captioned(root, endpoint, prompts=["Improve: {column:txt}"])
+    endpoint.reset()
+    fsspec.filesystem("memory").rm(f"{root}/{first}")
+    cli("run", "set")
+    assert [request.prompt for request in endpoint.requests] == ["Improve: a kitten"]
