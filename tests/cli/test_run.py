@@ -162,6 +162,7 @@ def test_a_caption_cannot_drive_the_terminal(endpoint):
     assert "\x1b" not in printed
 
 
+@pytest.mark.heavy
 @pytest.mark.skipif(os.name == "nt", reason="needs a pseudo-terminal")
 @pytest.mark.parametrize("no_color", ["", "1"])
 def test_a_terminal_gets_a_bar_with_rate_and_time_left(endpoint, no_color):

@@ -10,6 +10,8 @@ from tests.faults.promises import SLOTS, count_so_far, dataset_of, saved, stall_
 from tests.faults.test_signals import SHORT_LEASE
 from tests.support.datasets import asked
 
+pytestmark = pytest.mark.heavy
+
 DAY = 86_400
 
 

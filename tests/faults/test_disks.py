@@ -11,6 +11,8 @@ from tests.support.datasets import asked
 from tests.support.needs import eventually
 from tests.support.pictures import write_parquet
 
+pytestmark = pytest.mark.heavy
+
 ROWS = 100
 FOLDERS = {"store": "captions", "cache": ".cache", "home": "dagster_home"}
 REMEDIES = {"store": "Free some space", "cache": "CAPTION_ASSETS_CACHE", "home": "DAGSTER_HOME"}

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import pytest
 from aiohttp import web
 
 from tests.faults.promises import LONG, SLOTS, dataset_of, saved, stall_after
@@ -14,6 +15,8 @@ from tests.support.datasets import added, asked
 from tests.support.endpoint import cut_short, error
 from tests.support.pictures import write_folder
 from tests.support.vllm import fake_vllm  # noqa: F401
+
+pytestmark = pytest.mark.heavy
 
 FAULTS = {
     "429": lambda _: error(429, headers={"Retry-After": "0"}),

@@ -18,6 +18,8 @@ from tests.support.daemon import colours, runs
 from tests.support.datasets import asked, delete_caches
 from tests.support.pictures import write_folder, write_parquet
 
+pytestmark = pytest.mark.heavy
+
 KILLED = -signal.SIGKILL
 QUICK_STEPS = "results|(rename|link) (manifests|settings)|link claims"
 EAGER_COMMITS = {"caption_assets.store.local_storage:LocalStorage.commit_seconds": 0}

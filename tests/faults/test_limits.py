@@ -18,6 +18,8 @@ from tests.support.datasets import added, captioned_numbers, tally
 from tests.support.pictures import painted, write_folder
 from tests.support.web import PictureHost
 
+pytestmark = pytest.mark.heavy
+
 GIB = 1 << 30
 CAPPED = {"capped": {"mebibytes": 1800, "seconds": 60}, "without_dagster": True}
 """Most of the memory is address space that allocators and threads reserve, and never touch."""

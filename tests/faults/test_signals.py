@@ -13,6 +13,8 @@ from tests.support.daemon import runs
 from tests.support.datasets import asked, delete_caches
 from tests.support.needs import eventually
 
+pytestmark = pytest.mark.heavy
+
 SHORT_LEASE = {"caption_assets.store.claims:LEASE_SECONDS": 1}
 
 

@@ -12,6 +12,8 @@ from tests.faults.promises import saved, stall_after
 from tests.support.datasets import asked
 from tests.support.pictures import painted, write_folder, write_parquet
 
+pytestmark = pytest.mark.heavy
+
 ROWS = 300
 OLD, NEW = list(range(ROWS)), list(range(1000, 1000 + ROWS))
 

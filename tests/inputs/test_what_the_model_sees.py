@@ -58,6 +58,7 @@ def test_the_house_is_seen_in_its_colours(cases, endpoint, case, rows):
     assert [difference(picture, cases["scene"](1)) < 6 for (picture,) in seen] == [True] * rows
 
 
+@pytest.mark.heavy
 def test_long_screenshot(cases, endpoint):
     (tiles,) = run(endpoint, cases["long_screenshot"](PHOTOS))
     assert len(tiles) == 16 and min(tile.width for tile in tiles) > 700

@@ -3,6 +3,7 @@
 import itertools
 import random
 
+import pytest
 from PIL import Image, ImageEnhance, ImageOps
 
 from caption_assets.media.image import prepare
@@ -23,6 +24,7 @@ def versions(picture, chance):
     yield ImageEnhance.Brightness(ImageOps.mirror(picture)).enhance(1.3)
 
 
+@pytest.mark.heavy
 def test_versions_are_alike_and_distinct_photographs_are_not(shared_data):
     files = sorted(shared_data.glob("photos/coco_*.jpg"))[:6]
     pictures, chance = [Image.open(file).convert("RGB") for file in files], random.Random(0)

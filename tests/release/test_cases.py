@@ -14,6 +14,7 @@ from tests.support.pictures import painted, write_parquet
 from tests.support.web import PictureHost
 
 
+@pytest.mark.heavy
 def test_dagster_15105_a_comma_or_a_space_in_a_shards_name_works_in_dagsters_cli(endpoint):
     write_parquet(Path("data/cats, dogs 1.parquet"), [1, 2])
     cli("add", "data", "--name", "set", "--endpoint", endpoint.url)

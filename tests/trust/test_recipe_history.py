@@ -54,6 +54,7 @@ def test_a_recipe_that_captions_no_row_displaces_nothing(photos, endpoint):
     ]
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_run_that_is_stopped_before_its_first_caption_displaces_nothing(photos, endpoint, stop):
     before = everything()
