@@ -62,7 +62,8 @@ class Pool:
     def share(self, processes: int) -> None:
         self._sharing = processes
         for server in self.servers:
-            server.share(processes)
+            server.pace.sharing = processes
+            server.heed_other_runs()
         self.dispatch()
 
     async def close(self) -> None:

@@ -55,9 +55,8 @@ class Server:
     def has_room(self) -> bool:
         return self.health.is_up and not self.holds and self.busy < self.pace.limit
 
-    def share(self, processes: int) -> None:
-        """Until its first reply, which may wait behind another run's, it heeds that run's level."""
-        self.pace.sharing = processes
+    def heed_other_runs(self) -> None:
+        """Take up another run's level until the first reply, which may wait behind that run's."""
         if self._shared_pace and not self.pace.replies:
             self.pace.rise_to(self._shared_pace.start())
 
@@ -122,7 +121,7 @@ class Server:
         self.has_answered = True
         pace.replied(self.last_active - sent, replies)
         if self._shared_pace:
-            self._shared_pace.share(pace.limit, self.last_active)
+            self._shared_pace.publish(pace.limit, self.last_active)
         return completion
 
     def _slow_down(self, fault: faults.Throttled, sent: float) -> None:

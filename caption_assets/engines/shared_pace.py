@@ -31,7 +31,7 @@ class SharedPace:
                 return max(START, min(int(file.read_bytes()), MOST) // HEADROOM)
         return START
 
-    def share(self, level: int, now: float) -> None:
+    def publish(self, level: int, now: float) -> None:
         if now - self._shared_at >= _EVERY_SECONDS:
             self._shared_at = now
             with suppress(OSError, CaptionAssetsError):

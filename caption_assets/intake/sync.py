@@ -53,8 +53,16 @@ def sync(
             save_settings(dataset, manifest.settings, saved, latest)
         return manifest
 
-    snapshot = Snapshot(dataset, dataset.commit(build))
+    manifest = dataset.commit(build)
     evidence.save()
+    return just_listed(dataset, manifest, evidence, notify)
+
+
+def just_listed(
+    dataset: Dataset, manifest: Manifest, evidence: StoredEvidence, notify: Callable[[str], None]
+) -> Snapshot:
+    """The snapshot of a new listing, with the rows whose sidecars have changed made missing."""
+    snapshot = Snapshot(dataset, manifest)
     snapshot.remote_sidecars = evidence.remote_sidecars
     follow_sidecars(snapshot, notify)
     return snapshot

@@ -12,8 +12,7 @@ from msgspec.structs import replace
 from caption_assets.intake.evidence import StoredEvidence
 from caption_assets.intake.models import with_served_model
 from caption_assets.intake.saving import save_settings
-from caption_assets.intake.sidecars import follow_sidecars
-from caption_assets.intake.sync import commit_listing, draft, sync
+from caption_assets.intake.sync import commit_listing, draft, just_listed, sync
 from caption_assets.settings.reading import validate
 from caption_assets.steps.plan import plan_recipe
 from caption_assets.store.accounting import account
@@ -98,10 +97,7 @@ def sync_or_try(dataset: Dataset, values: Values, notify: Callable[[str], None])
     evidence = StoredEvidence(dataset, hashes_new_files=True)
     manifest = draft(dataset, values, latest, once, evidence=evidence)
     manifest = replace(manifest, number=latest.number + 1)
-    snapshot = Snapshot(Trial(dataset, saved, latest, manifest), manifest)
-    snapshot.remote_sidecars = evidence.remote_sidecars
-    follow_sidecars(snapshot, notify)
-    return snapshot
+    return just_listed(Trial(dataset, saved, latest, manifest), manifest, evidence, notify)
 
 
 def has_captions(snapshot: Snapshot) -> bool:

@@ -72,7 +72,7 @@ def test_unset_concurrency_grows(server):
 
 
 def test_a_run_starts_at_the_level_that_another_has_just_found(server):
-    SharedPace(server.url, server.model).share(160, time.monotonic() + 60)
+    SharedPace(server.url, server.model).publish(160, time.monotonic() + 60)
     server.script = lambda _: until(lambda: server.peak >= 40)
     assert failures(ask_rows([server], 40)) == {}
     assert SharedPace(server.url, "another model").start() == START
@@ -86,7 +86,7 @@ def test_a_run_whose_first_requests_wait_takes_up_a_level_found_meanwhile(server
         async with engine_of(stage, [server]) as engine, asyncio.timeout(60):
             asked = asyncio.gather(*(engine.ask(question(stage, n)) for n in range(40)))
             await until(lambda: server.count == START)
-            SharedPace(server.url, server.model).share(160, time.monotonic() + 60)
+            SharedPace(server.url, server.model).publish(160, time.monotonic() + 60)
             engine.share(1)
             return dict(enumerate(await asked))
 
