@@ -32,6 +32,22 @@ PAIRS = [("pip", "git"), ("uv", "wheel")]
 if ALL:
     PAIRS += [("pip", "wheel"), ("uv", "git")]
 
+API_SCRIPT = """
+import caption_assets as ca
+
+results = ca.caption("./birds", store="from-python", endpoint="{endpoint}", progress=False)
+print(results.status()["captioned"], "captioned")
+"""
+COMPONENT = """
+from pathlib import Path
+
+from caption_assets import CaptionDatasetComponent
+
+engine = dict(endpoints=["{endpoint}"])
+pets = CaptionDatasetComponent("pets", source="./pets", store="declared", engine=engine)
+defs = pets.definitions(Path(__file__).parent)
+"""
+
 
 def call(*words, code=0, **options):
     return finish(start(program=list(map(str, words)), **options), code)
@@ -93,6 +109,7 @@ def test_it_works_outside_the_checkout(installed, origins, endpoint, monkeypatch
     assert status("photos")["captioned"] == 2
     _materialize_one_partition(folder)
     assert status("photos")["captioned"] == endpoint.count == 4
+    _use_the_api_and_the_component(folder, endpoint)
     if sys.version_info < (3, 13):  # Later, this extra needs a Rust compiler.
         _install_an_extra_as_told(program, url)
 
@@ -121,6 +138,19 @@ def _materialize_one_partition(folder):
     words += ["--select", first["asset"], "--partition", first["partition"]]
     home = {"DAGSTER_HOME": str(Path("dagster_home").absolute())}
     call(folder / "bin/dagster", *words, env=os.environ | home)
+
+
+def _use_the_api_and_the_component(folder, endpoint):
+    write_folder(Path("birds"), [10, 11])
+    script = API_SCRIPT.format(endpoint=endpoint.url)
+    assert "2 captioned" in call(folder / "bin/python", "-c", script)
+
+    write_folder(Path("pets"), [20, 21, 22])
+    Path("pets.py").write_text(COMPONENT.format(endpoint=endpoint.url))
+    words = ["asset", "materialize", "-f", "pets.py"]
+    call(folder / "bin/dagster", *words, "--select", "pets/dataset/source,pets/dataset/captions")
+    assert status("pets", "--store", "declared")["captioned"] == 3
+    assert endpoint.count == 4 + 2 + 3
 
 
 def _install_an_extra_as_told(program, url):
