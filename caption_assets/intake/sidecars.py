@@ -13,7 +13,7 @@ from caption_assets.sources.base import Shard
 from caption_assets.sources.folders import KIND as LOOSE
 from caption_assets.sources.formats import SourceFile
 from caption_assets.sources.shards import open_shard
-from caption_assets.store.earlier import awaiting_redo
+from caption_assets.store.earlier import awaiting_redo, superseded
 from caption_assets.store.edits import failed_by_model, reopened
 from caption_assets.store.records import Record
 from caption_assets.store.snapshot import Snapshot
@@ -61,7 +61,8 @@ def _marks_by_stem(sidecars: Iterable[SourceFile]) -> dict[str, int]:
 
 def _to_caption_again(record: Record) -> Record:
     """Its outputs stay for reuse, and its caption for the case that the new prompt fails."""
-    return reopened(record, "sidecar_changed", outputs=(*record.outputs, *awaiting_redo(record)))
+    outputs = (*superseded(record), *awaiting_redo(record))
+    return reopened(record, "sidecar_changed", outputs=outputs)
 
 
 def _stem(path: str) -> str:

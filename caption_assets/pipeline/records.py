@@ -95,8 +95,12 @@ class RowWork:
         row, prior = self.row, self.prior
         flags = flags_of(self.outputs)
         pictures, outputs = self.media.info, tuple(self.outputs)
-        if status != "captioned" and prior and (awaiting := _awaiting_redo(prior, pictures)):
-            pictures, outputs = prior.pictures, (*outputs, *awaiting)
+        if prior and _is_same_picture(prior, pictures):
+            superseded = self._superseded(prior, status)
+            outputs = (*superseded, *outputs)
+            awaiting = [output for output in prior.outputs if AWAITS_REDO in output.flags]
+            if status != "captioned" and (superseded or awaiting):
+                pictures, outputs = prior.pictures, (*outputs, *awaiting)
         return Record(
             shard=self.chunk.shard.id if self.chunk else "",
             row=row.index,
@@ -117,12 +121,21 @@ class RowWork:
             outputs=outputs,
         )
 
+    def _superseded(self, prior: Record, status: Status) -> list[Output]:
+        """Those still worth keeping. A finished row needs no second copy of one that it reused."""
+        if prior.redo != self.redo:
+            return []
+        reused = {(o.fingerprint, o.prompt) for o in self.outputs if status == "captioned"}
+        return [
+            output
+            for output in prior.outputs
+            if output.is_superseded and (output.fingerprint, output.prompt) not in reused
+        ]
 
-def _awaiting_redo(prior: Record, pictures: Sequence[PictureInfo]) -> list[Output]:
-    """The caption that a `redo` has yet to replace, unless the row now shows something else."""
-    if pictures and content_hash(pictures) != content_hash(prior.pictures):
-        return []
-    return [output for output in prior.outputs if AWAITS_REDO in output.flags]
+
+def _is_same_picture(prior: Record, pictures: Sequence[PictureInfo]) -> bool:
+    """Pictures that could not be read are taken to be the same."""
+    return not pictures or content_hash(pictures) == content_hash(prior.pictures)
 
 
 def _storable(detail: str) -> str:

@@ -12,6 +12,7 @@ from caption_assets.store.chunks import Chunk, Rows
 from caption_assets.store.edits import BY_HAND, NOT_WANTED
 from caption_assets.store.records import (
     AWAITS_REDO,
+    SUPERSEDED,
     Output,
     Record,
     content_hash,
@@ -102,7 +103,7 @@ def as_captioned(record: Record) -> Record | None:
             status="captioned",
             reason=None,
             detail=None,
-            outputs=outputs,
+            outputs=(*(output for output in record.outputs if output.is_superseded), *outputs),
             flags=tuple(sorted({*record.flags, *flags})),
         )
     return None
@@ -111,5 +112,15 @@ def as_captioned(record: Record) -> Record | None:
 def awaiting_redo(record: Record) -> tuple[Output, ...]:
     """The model's caption of a row, marked to be kept only until the row has a new one."""
     captioned = as_captioned(record)
-    kept = captioned.outputs if captioned and BY_HAND not in captioned.flags else ()
+    outputs = captioned.outputs if captioned and BY_HAND not in captioned.flags else ()
+    kept = (output for output in outputs if not output.is_superseded)
     return tuple(replace(o, flags=tuple(dict.fromkeys([*o.flags, AWAITS_REDO]))) for o in kept)
+
+
+def superseded(record: Record) -> tuple[Output, ...]:
+    """The row's reusable outputs, marked to be kept for reuse alone."""
+    return tuple(
+        output if output.is_superseded else replace(output, stage=output.stage + SUPERSEDED)
+        for output in record.outputs
+        if AWAITS_REDO not in output.flags
+    )

@@ -22,6 +22,8 @@ IMPORTED = "imported"
 """On an output that `import` took in. Which model wrote it is not known."""
 DRAFT = "/draft"
 """Ends the stage's name in an output that was paid for and not chosen. It is kept for reuse."""
+SUPERSEDED = "/superseded" + DRAFT
+"""Likewise, in an output from before the row's sidecar changed, in case it is changed back."""
 
 
 class Output(msgspec.Struct, frozen=True, kw_only=True):
@@ -47,6 +49,10 @@ class Output(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def is_draft(self) -> bool:
         return self.stage.endswith(DRAFT)
+
+    @property
+    def is_superseded(self) -> bool:
+        return self.stage.endswith(SUPERSEDED)
 
 
 def flags_of(outputs: Iterable[Output]) -> list[str]:

@@ -1,8 +1,13 @@
 """Sidecars that we wrote into the source come back to us, renamed, copied or left behind."""
 
+import random
 import shutil
+from collections import Counter
 from pathlib import Path
 
+import pytest
+
+from caption_assets.store.table import entries
 from tests.support.cli import cli
 from tests.support.datasets import added, asked, captioned, captioned_numbers, tally
 from tests.support.pictures import painted, write_folder
@@ -48,6 +53,45 @@ def test_editing_a_sidecar_costs_only_the_prompts_that_read_it(endpoint):
     assert sorted(r.prompt for r in endpoint.requests) == ["Improve: new", "Improve: over ours"]
     export("--overwrite")
     assert not tally(added(folder, endpoint)).missing
+
+
+def caption_with_sidecar(text, endpoint, prompts=("Plain.", "Improve: {column:txt}")):
+    """The first picture's captions, once its sidecar holds `text`."""
+    next(Path("photos").glob("*.jpg")).with_suffix(".txt").write_text(text)
+    (entry,) = entries(captioned("photos", endpoint, prompts=list(prompts)))
+    assert entry.outputs == {"caption": entry.captions}
+    return entry.captions
+
+
+def answer_the_prompt(request):
+    if "bad" in request.prompt:
+        return "I can't help with that."
+    return f"A picture that is {request.prompt.split()[-1].lower().strip('.')}."
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_sidecars_text_is_paid_for_once_however_often_it_comes_back(endpoint, seed):
+    write_folder(Path("photos"), [0])
+    endpoint.script, shown = answer_the_prompt, None
+    changes = random.Random(seed).choices(["red", "blue", "green", "bad", "too bad"], k=8)
+    for text in ["red", *changes, "red"]:
+        shown = shown if "bad" in text else text
+        expected = ["A picture that is plain.", f"A picture that is {shown}."]
+        assert caption_with_sidecar(text, endpoint) == expected
+    paid = Counter(r.prompt for r in endpoint.requests if "bad" not in r.prompt)
+    assert set(paid.values()) == {1}
+
+
+def test_redo_discards_the_captions_of_a_sidecars_earlier_texts_too(endpoint):
+    write_folder(Path("photos"), [0])
+    endpoint.script, prompts = answer_the_prompt, ["Improve: {column:txt}"]
+    for text in ("red", "blue"):
+        caption_with_sidecar(text, endpoint, prompts)
+    cli("redo", "set", "--key", "00000.jpg")
+    endpoint.reset()
+    for text in ("blue", "red", "blue", "red"):
+        assert caption_with_sidecar(text, endpoint, prompts) == [f"A picture that is {text}."]
+    assert "Improve: red" in [r.prompt for r in endpoint.requests] and endpoint.count <= 2
 
 
 def test_only_a_persons_sidecar_skips_a_row_and_only_while_it_is_there(endpoint):
