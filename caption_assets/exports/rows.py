@@ -14,7 +14,7 @@ from caption_assets.exports.clips import ClipSuffixes, ExportedClip, needs_cutti
 from caption_assets.exports.filtering import matching
 from caption_assets.exports.notes import Notes
 from caption_assets.exports.originals import original_files
-from caption_assets.exports.shaping import Shaper, without_affixes
+from caption_assets.exports.shaping import Shaper, mentions, with_prefix_replaced, without_affixes
 from caption_assets.exports.source_sidecars import SourceSidecars
 from caption_assets.exports.templates import CaptionTemplate, stage_texts
 from caption_assets.media.clips import LocalClip
@@ -116,6 +116,8 @@ class ExportRows:
             self.delivered += 1
             if self._best_match and self._texts(entry) != self._own_texts(entry):
                 self.notes.add("Took another text, which matches the picture better", item.key)
+            if entry.edit is not None and self.settings.prefix:
+                self._note_earlier_prefixes(item)
             if is_cut:
                 self.notes.add("Over the length budget, and cut to fit", item.key)
             if item.captions or entry.record.status != "captioned":
@@ -139,7 +141,24 @@ class ExportRows:
     def _without_earlier_affixes(self, edit: str) -> str:
         """A person may have typed a trigger word into an edit, which a new one must replace."""
         bare = (without_affixes(edit, *affixes) for affixes in self._earlier_affixes)
-        return min(filter(None, bare), key=len, default=edit)
+        text, prefix = min(filter(None, bare), key=len, default=edit), self.settings.prefix
+        for earlier in (*self._earlier_prefixes, prefix) if prefix.strip() else ():
+            text = with_prefix_replaced(text, earlier, prefix)
+        return text
+
+    def _note_earlier_prefixes(self, item: Item) -> None:
+        for word in (prefix.strip(", ") or prefix for prefix in self._earlier_prefixes):
+            if any(mentions(text, word) for text in item.bare):
+                change = self.snapshot.dataset.command("replace", word, "NEW", "--key", "*")
+                remark = f"An edit's sentence holds an earlier trigger word; `{change}` changes it"
+                self.notes.add(remark, item.key)
+
+    @cached_property
+    def _earlier_prefixes(self) -> list[str]:
+        """Longest first, and less any that is part of this export's."""
+        used = {prefix for prefix, _ in self._earlier_affixes if prefix.strip()}
+        others = (one for one in used if not mentions(self.settings.prefix, one))
+        return sorted(others, key=lambda one: (-len(one), one))
 
     @cached_property
     def _earlier_affixes(self) -> list[tuple[str, str]]:

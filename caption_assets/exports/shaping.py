@@ -35,6 +35,21 @@ def without_affixes(text: str, prefix: str, suffix: str) -> str:
     return text
 
 
+def with_prefix_replaced(text: str, earlier: str, prefix: str) -> str:
+    """For a text that is about to get `prefix`. An earlier one goes where it is a tag of its own,
+    and becomes `prefix` where it starts the text. Elsewhere it may be an ordinary word."""
+    word = _bare(earlier)
+    text = ",".join(tag for tag in text.split(",") if tag.strip() != word).strip() or text
+    is_one_name = "," not in _bare(prefix)
+    if is_one_name and (start := _starts_with(earlier, text)):
+        return _bare(prefix) + text[start.end() :]
+    return text
+
+
+def mentions(text: str, affix: str) -> bool:
+    return bool(re.search(rf"(?<![\w-]){re.escape(_bare(affix))}(?![\w-])", text))
+
+
 def _separator(left: str) -> str:
     if left[-1:].isspace() or left.endswith(_WIDE_STOPS):
         return ""

@@ -9,15 +9,22 @@ from caption_assets.exports.base import Export, ExportFormat
 from caption_assets.exports.ledger import PICTURES
 from caption_assets.exports.naming import Names
 from caption_assets.exports.ownership import NO_CAPTION, Ownership, Sidecar
-from caption_assets.exports.pairing import PictureFolder
+from caption_assets.exports.pairing import PictureFolder, files_under
 from caption_assets.exports.rows import Item
 from caption_assets.exports.sidecar_writer import SidecarWriter
 from caption_assets.sources import names
-from caption_assets.store.edits import PartialEdit
+from caption_assets.store.edits import Edits, PartialEdit
 from caption_assets.store.records import content_hash
 from caption_assets.store.sidecars import mark, one_line
 from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import Entry, entries
+
+_FILE_TIME_SECONDS = 2
+"""Some disks round a file's time down by this much."""
+_LEFT_BEHIND = (
+    "you have changed it, but no picture has its name. "
+    "If you renamed the picture, rename this file to match, and give this command again."
+)
 
 
 def sidecar_format(
@@ -59,6 +66,7 @@ class _ChangeFinder:
         self._ownership = Ownership(snapshot, folder)
         self._spellings = [Names(snapshot, folder, portable=one) for one in (False, True)]
         self._paired: set[str] = set()
+        self._edits = Edits(snapshot.dataset.storage).state()
 
     def changes(self) -> Iterator[tuple[Entry, str]]:
         elsewhere: dict[str, Entry] = {}
@@ -77,6 +85,19 @@ class _ChangeFinder:
         for stem, entry in elsewhere.items():
             if stem not in self._paired and self._has_sidecar(stem):
                 yield from self._change(entry, stem)
+        self.passed_over |= dict.fromkeys(self._left_behind(), _LEFT_BEHIND)
+
+    def _left_behind(self) -> Iterator[str]:
+        """Exported sidecars that a person has changed, and whose picture has since gone."""
+        ownership, ending = self._ownership, self._ending
+        for name in files_under(self.folder.path, but=""):
+            stem = name.removesuffix(ending)
+            if stem == name or stem in self._paired or self.folder.beside(stem):
+                continue
+            if any(note.current for note in ownership.ledger.at(stem, ending, ownership.targets)):
+                sidecar = Sidecar.if_readable(self.folder.path / name)
+                if sidecar and not ownership.ours(stem, ending, sidecar.text, ()):
+                    yield name
 
     def _change(self, entry: Entry, stem: str) -> Iterator[tuple[Entry, str]]:
         name = stem + self._ending
@@ -97,13 +118,29 @@ class _ChangeFinder:
                 f"If the text describes {entry.record.key}: {edit}"
             )
         elif self._ownership.frames(*facts):
-            yield from self._change_in_frame(entry, stem, sidecar)
+            if change := self._change_in_frame(entry, stem, sidecar):
+                yield from self._unless_edited_since(entry, name, change)
         else:
-            yield entry, text
+            yield from self._unless_edited_since(entry, name, text)
 
-    def _change_in_frame(
-        self, entry: Entry, stem: str, sidecar: Sidecar
+    def _unless_edited_since(
+        self, entry: Entry, name: str, text: str
     ) -> Iterator[tuple[Entry, str]]:
+        """Of a person's changes to the file and to the row's caption, the later one stands."""
+        edits, content = self._edits, content_hash(entry.record.pictures)
+        is_rival = edits.is_rewritten(content) and content not in edits.to_review
+        if is_rival and not isinstance(entry.edit, PartialEdit):
+            written = (self.folder.path / name).stat().st_mtime
+            if written + _FILE_TIME_SECONDS < edits.times[content].timestamp():
+                edit = self._snapshot.dataset.command("edit", entry.record.key, text)
+                self.passed_over[name] = (
+                    "the row has a newer edit. To export that, delete this file. "
+                    f"To use the file's text: {edit}"
+                )
+                return
+        yield entry, text
+
+    def _change_in_frame(self, entry: Entry, stem: str, sidecar: Sidecar) -> str | None:
         """What a template added, or a line that was left alone, must not become an edit."""
         changed = self._ownership.changed_in_frame(*self._facts(stem, entry, sidecar))
         has_lines = "\n" in sidecar.text.strip() and len(entry.captions) > 1
@@ -113,13 +150,13 @@ class _ChangeFinder:
                 "it was exported with --template or --lines, and more than its captions has "
                 f"changed. Exports keep the file as it is. To store a caption: {edit}"
             )
-        elif all(entry.captions[at : at + 1] == [one] for at, one in changed.items()):
-            return
-        elif has_lines:
+            return None
+        if all(entry.captions[at : at + 1] == [one] for at, one in changed.items()):
+            return None
+        if has_lines:
             earlier = entry.edit.parts if isinstance(entry.edit, PartialEdit) else {}
-            yield entry, PartialEdit.of(earlier | changed)
-        else:
-            yield entry, changed[0]
+            return PartialEdit.of(earlier | changed)
+        return changed[0]
 
     def _persons(self, stem: str, entry: Entry) -> Sidecar | None:
         """The sidecar, unless an export wrote it."""

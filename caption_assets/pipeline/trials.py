@@ -30,7 +30,7 @@ def settle(snapshot: Snapshot, notify: Callable[[str], None], *, finished: bool)
 
 
 def not_adopted(snapshot: Snapshot) -> str:
-    return f"The new settings captioned no row, so {snapshot.name} keeps the ones that did."
+    return f"The new settings got no model's caption, so {snapshot.name} keeps the ones that did."
 
 
 def _answers(snapshot: Snapshot, notify: Callable[[str], None]) -> bool:

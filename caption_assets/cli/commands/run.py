@@ -129,8 +129,9 @@ def caption_now(
     progress, tally = display.progress, counts or tally_of(snapshot)
     if progress.done:
         reused = f", {progress.reused:,} of them with no model call" if progress.reused else ""
+        by_hand = f", and {progress.by_hand:,} by your edit alone" if progress.by_hand else ""
         took = duration(time.monotonic() - began)
-        say(f"Captioned {counted(progress.captioned, 'row')} in {took}{reused}.")
+        say(f"Captioned {counted(progress.captioned, 'row')} in {took}{reused}{by_hand}.")
     if progress.spent.known_cost:
         say(f"This run spent {spent_in_words(progress.spent)}.")
     if progress.hidden_by_edit:
