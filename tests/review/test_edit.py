@@ -59,6 +59,8 @@ def test_an_edit_captions_a_refused_row_and_its_twins_under_every_recipe(photos,
     second = captioned(photos, endpoint, prompts=["Two."])
     assert (tally(second).captioned, tally(second).failed) == (5, 0)
     assert [row["captions"] for row in exported("set") if row["edited"]] == [["A heron."]] * 2
+    said = cli("run", "set", "--prompt", "Three.").text
+    assert "Captioned 5 rows" in said and "and 2 by your edit alone" in said
 
     assert "missing again" in cli("edit", "set", "twin.jpg", "--withdraw").out
     assert [(tally(each).captioned, tally(each).missing) for each in (first, second)] == [
