@@ -34,8 +34,9 @@ def write_frames(
     tick = Fraction(1, rate if path.suffix in (".avi", ".mpg") else 1000)
     with av.open(str(path), "w", options=options) as file:
         stream = file.add_stream(codec, rate, {"g": "15", "b": "300k"})
-        stream.height, stream.width = frames[0][1].shape[:2]
-        stream.codec_context.time_base, stream.thread_count = tick, 1
+        encoder = stream.codec_context
+        encoder.height, encoder.width = frames[0][1].shape[:2]
+        encoder.time_base, encoder.thread_count = tick, 1
         sound_codec = sound_codec or ("libopus" if codec == "libvpx" else "aac")
         audio = sound and file.add_stream(sound_codec, 48_000)
         if prepare:

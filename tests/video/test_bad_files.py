@@ -27,6 +27,13 @@ def hanging(self, source, **options):
 reading.Video.__init__ = hanging
 worker.main()
 """
+# The real worker, with a PyAV whose `open` takes other arguments.
+OTHER_PYAV = """
+import av
+from caption_assets.media.video import worker
+av.open = lambda file: None
+worker.main()
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -111,6 +118,26 @@ def test_a_decoder_that_hangs_is_killed(endpoint, hanging, monkeypatch):
     run("in", endpoint)
     assert (failures(), captions()) == ({"hangs.mp4": "decoder_hung"}, GOOD)
     assert worker.process.poll() is not None
+
+
+def test_a_pyav_that_does_not_fit_is_not_blamed_on_the_file(endpoint, monkeypatch):
+    decoders.stop_idle_workers()
+    with monkeypatch.context() as patch:
+        patch.setattr(decoders, "_COMMAND", [sys.executable, "-c", OTHER_PYAV])
+        said = run("in", endpoint)
+        decoders.stop_idle_workers()
+    assert "decoder_error" in said and "[video]" in said and "damaged" not in said
+    run("in", endpoint)
+    assert captions() == GOOD
+
+
+def test_tags_that_are_not_utf8(endpoint):
+    path = write_clip("in/old.avi", 5, prepare=lambda stream: stream.metadata.update(title="caf?"))
+    data = path.read_bytes()
+    assert b"caf?" in data
+    path.write_bytes(data.replace(b"caf?", b"caf\xe9").replace(b"Lavf", b"L\xe4vf"))
+    run("in", endpoint)
+    assert captions() == GOOD | {"old.avi": "A clip of 5 to 6."}
 
 
 def test_a_job_that_is_not_wanted_ends_at_once(hanging):

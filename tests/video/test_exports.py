@@ -173,7 +173,8 @@ def test_a_cut_file_is_upright_starts_at_zero_and_keeps_its_sound_in_step(endpoi
     export("txt", "out")
     assert numbers_in("out/a@1.7-3.2.mp4") == list(range(17, 32))
     with av.open("out/a@1.7-3.2.mp4") as file:
-        assert (file.streams.video[0].start_time, file.streams.video[0].width) == (0, 96)
+        stream = file.streams.video[0]
+        assert (stream.start_time, stream.codec_context.width) == (0, 96)
         wave = np.concatenate([frame.to_ndarray()[0] for frame in file.decode(audio=0)])
     loud = [abs(tenth[1000:-1000]).max() > 0.1 for tenth in np.split(wave[:72_000], 15)]
     assert loud == [True] * 3 + [False] * 10 + [True] * 2

@@ -9,6 +9,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import av
+import av.filter
 from av.container import InputContainer, OutputContainer
 from av.video.reformatter import Colorspace, VideoReformatter
 
@@ -52,7 +53,8 @@ def cut(source: Source, span: Span | None, format: str, comment: str) -> None:
         start, end = video.bounds(span)
         frames = video.frames_between(start, end)
         first = next(frames)
-        rate = video.stream.guessed_rate or video.stream.average_rate or Fraction(25)
+        found = video.stream.guessed_rate or video.stream.average_rate or Fraction(25)
+        rate = Fraction(found.numerator, found.denominator)
         if start - first.seconds < 1 / rate:
             start = first.seconds  # So that the first frame lasts as long as the others.
         tracks = [_pictures(video, first, frames, start, end, output, encoding, rate)]
@@ -117,7 +119,7 @@ def _sound(
 ) -> Iterator[_Timed]:
     """`start` and `end` are by the file's own clock."""
     source = next(stream for stream in file.streams.audio if stream.codec_context)
-    layout = "mono" if source.channels == 1 else "stereo"
+    layout = "mono" if source.codec_context.channels == 1 else "stereo"
     stream: Any = output.add_stream(encoding.sound, _SOUND_RATE, layout=layout)
     with suppress(av.FFmpegError):
         file.seek(int(max(start - 1, 0) * av.time_base))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
+from math import prod
 from typing import BinaryIO, NamedTuple, Protocol
 
 import av
@@ -92,7 +93,6 @@ class Video:
             options={"max_pixels": str(MAX_FRAME_PIXELS), **options},
             container_options={"protocol_whitelist": "none"},
             buffer_size=_BUFFER_BYTES,
-            metadata_errors="ignore",
         )
 
     def close(self) -> None:
@@ -157,7 +157,7 @@ class Video:
             raise RowError("unsupported_codec", "FFmpeg has no decoder for it; convert it to H.264")
         self.stream = max(
             known,
-            key=lambda one: (bool(one.disposition & Disposition.default), one.width * one.height),
+            key=lambda one: (bool(one.disposition & Disposition.default), prod(_size_of(one))),
         )
         width, height = self._frame_size()
         if width * height > MAX_FRAME_PIXELS:
@@ -171,12 +171,12 @@ class Video:
         decoder.thread_type, decoder.thread_count = "AUTO", 0 if self._threads else 1
 
     def _frame_size(self) -> tuple[int, int]:
-        if self.stream.width:
-            return self.stream.width, self.stream.height
+        if self.stream.codec_context.width:
+            return _size_of(self.stream)
         # A decoder wipes a size that is over its limit. With none allowed, the header's is kept.
         with self.open_file(codec_whitelist="none") as file:
             stream = next(one for one in file.streams.video if one.index == self.stream.index)
-            return stream.width, stream.height
+            return _size_of(stream)
 
     def _reopen(self) -> None:
         self.close()
@@ -276,6 +276,10 @@ class Video:
 
 def damaged(cause: str) -> RowError:
     return RowError("damaged_video", f"{cause}; copy or download it again")
+
+
+def _size_of(stream: av.VideoStream) -> tuple[int, int]:
+    return stream.codec_context.width, stream.codec_context.height
 
 
 def _check_size(source: Source, needed: int) -> None:

@@ -6,6 +6,7 @@ from contextlib import closing
 from itertools import pairwise
 
 import av
+import av.filter
 from av.video.reformatter import VideoReformatter
 
 from caption_assets.media.video import Span

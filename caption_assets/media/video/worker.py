@@ -15,6 +15,7 @@ from typing import Any, BinaryIO, cast
 import av
 
 from caption_assets.errors import RowError
+from caption_assets.extras import install_line
 from caption_assets.media.video.cutting import cut
 from caption_assets.media.video.reading import damaged
 from caption_assets.media.video.sampling import sample
@@ -106,6 +107,10 @@ def _outcome(parent: _Parent, job: str, arguments: tuple[object, ...]) -> tuple[
         failure = error
     except MemoryError:
         failure = RowError("out_of_memory", "while decoding a video", permanent=False)
+    except (TypeError, AttributeError) as error:
+        fault = f"PyAV {av.__version__} raised {repr(error)[:200]}, which is no fault of the file"
+        remedy = f"to get a release that is tested: {install_line('video')}"
+        failure = RowError("decoder_error", f"{fault}; {remedy}", permanent=False)
     except Exception as error:  # noqa: BLE001 - Codecs answer damaged input with every kind.
         cause = error.strerror if isinstance(error, av.FFmpegError) else repr(error)
         failure = damaged(f"it is damaged or cut short ({str(cause)[:200]})")
