@@ -13,12 +13,10 @@ from caption_assets.sources.folders.sidecars import MAX_BYTES, decode
 from caption_assets.store.datasets import Dataset
 from caption_assets.store.edits import load_edits
 from caption_assets.store.records import Record, content_hash
-from caption_assets.store.sidecars import Note, WrittenSidecars, mark, one_line
+from caption_assets.store.sidecars import Affixes, Note, WrittenSidecars, mark, one_line
 from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import entries
 
-Affixes = tuple[str, str]
-"""An export's prefix and suffix."""
 NO_CAPTION = "it holds no caption; write one, or delete the file for `export` to write it again"
 
 
@@ -96,12 +94,15 @@ class Ownership:
     def is_exported_text(self, text: str) -> bool:
         return self.ledger.is_ours(text) or any(o.ledger.is_ours(text) for o in self._others)
 
+    def notes_on(self, stem: str, ending: str, pictures: Iterable[int]) -> list[Note]:
+        """Those on a file of this folder, under its name or the one that it had before."""
+        renamed = (self.ledger.last_beside(one, ending, self.targets) for one in pictures)
+        return self.ledger.at(stem, ending, self.targets) or next(filter(None, renamed), [])
+
     def frames(self, stem: str, ending: str, text: str, pictures: Iterable[int]) -> list[str]:
         """Those that the file was last written with, here or before it was renamed or moved."""
-        renamed = (self.ledger.last_beside(one, ending, self.targets) for one in pictures)
-        notes = self.ledger.at(stem, ending, self.targets) or next(filter(None, renamed), [])
         # An export to another folder says nothing of a person's own file in the source.
-        notes = notes or [
+        notes = self.notes_on(stem, ending, pictures) or [
             note
             for note in self.ledger.at(stem, ending)
             if note.frame
@@ -120,10 +121,10 @@ class Ownership:
         self, stem: str, ending: str, text: str, pictures: Iterable[int]
     ) -> str:
         """Takes off what exports put on this file, or else on its name or its folder."""
-        is_one_line = "\n" not in text.strip()
+        is_one_line, pictures = "\n" not in text.strip(), list(pictures)
         if is_one_line and (changed := self.changed_in_frame(stem, ending, text, pictures)):
             return changed[0]
-        notes = self.ledger.at(stem, ending, self.targets) or self.ledger.at(stem, ending)
+        notes = self.notes_on(stem, ending, pictures) or self.ledger.at(stem, ending)
         affixes = {(note.prefix, note.suffix) for note in notes} or self._affixes_here
         bare = (without_affixes(text, *one) for one in sorted(affixes))
         return min(bare, key=len, default=text).strip()
@@ -139,7 +140,9 @@ class Ownership:
 
     @cached_property
     def _affixes_here(self) -> set[Affixes]:
-        return self.ledger.affixes(self.targets) or self._affixes
+        """A filtered export's word may be a plain one in the captions of other rows."""
+        here = self.ledger.affixes(self.targets, unfiltered=True)
+        return here or self.ledger.affixes(unfiltered=True)
 
     @cached_property
     def _pictures(self) -> set[int]:

@@ -14,9 +14,10 @@ from caption_assets.exports.clips import ClipSuffixes, ExportedClip, needs_cutti
 from caption_assets.exports.filtering import matching
 from caption_assets.exports.notes import Notes
 from caption_assets.exports.originals import original_files
-from caption_assets.exports.shaping import Shaper, mentions, with_prefix_replaced, without_affixes
+from caption_assets.exports.shaping import Shaper
 from caption_assets.exports.source_sidecars import SourceSidecars
 from caption_assets.exports.templates import CaptionTemplate, stage_texts
+from caption_assets.exports.trigger_words import EarlierTriggerWords
 from caption_assets.media.clips import LocalClip
 from caption_assets.media.info import PictureInfo
 from caption_assets.media.video import is_clip
@@ -100,6 +101,7 @@ class ExportRows:
         self.unwanted_rows: dict[str, list[int]] = {}
         """By shard, the rows that were passed over because a person left them out."""
         self._shaper = Shaper(settings)
+        self._earlier_words = EarlierTriggerWords(snapshot, settings)
         template = settings.template
         self._template = CaptionTemplate(template, snapshot, self.stage) if template else None
         self._is_caption_stage = self.stage is snapshot.recipe.caption_stage
@@ -116,7 +118,7 @@ class ExportRows:
             self.delivered += 1
             if self._best_match and self._texts(entry) != self._own_texts(entry):
                 self.notes.add("Took another text, which matches the picture better", item.key)
-            if entry.edit is not None and self.settings.prefix:
+            if entry.edit is not None and self.settings.prefix and self._is_caption_stage:
                 self._note_earlier_prefixes(item)
             if is_cut:
                 self.notes.add("Over the length budget, and cut to fit", item.key)
@@ -132,37 +134,23 @@ class ExportRows:
         texts = self._texts(entry)
         if entry.edit is not None and (self.settings.prefix or self.settings.suffix):
             written = laid_over(entry.edit, ()).values()
-            texts = [self._without_earlier_affixes(t) if t in written else t for t in texts]
+            replaced = partial(self._earlier_words.replaced, entry.record)
+            texts = [replaced(text) if text in written else text for text in texts]
         texts, filled = self._template.fill(entry, texts) if self._template else (texts, texts)
         shaped = [self._shaper.shape(text) for text in filled]
         item = Item(entry, [text for text, _ in shaped if text], bare=texts)
         return item, any(cut for _, cut in shaped)
 
-    def _without_earlier_affixes(self, edit: str) -> str:
-        """A person may have typed a trigger word into an edit, which a new one must replace."""
-        bare = (without_affixes(edit, *affixes) for affixes in self._earlier_affixes)
-        text, prefix = min(filter(None, bare), key=len, default=edit), self.settings.prefix
-        for earlier in (*self._earlier_prefixes, prefix) if prefix.strip() else ():
-            text = with_prefix_replaced(text, earlier, prefix)
-        return text
-
     def _note_earlier_prefixes(self, item: Item) -> None:
-        for word in (prefix.strip(", ") or prefix for prefix in self._earlier_prefixes):
-            if any(mentions(text, word) for text in item.bare):
-                change = self.snapshot.dataset.command("replace", word, "NEW", "--key", "*")
-                remark = f"An edit's sentence holds an earlier trigger word; `{change}` changes it"
-                self.notes.add(remark, item.key)
-
-    @cached_property
-    def _earlier_prefixes(self) -> list[str]:
-        """Longest first, and less any that is part of this export's."""
-        used = {prefix for prefix, _ in self._earlier_affixes if prefix.strip()}
-        others = (one for one in used if not mentions(self.settings.prefix, one))
-        return sorted(others, key=lambda one: (-len(one), one))
-
-    @cached_property
-    def _earlier_affixes(self) -> list[tuple[str, str]]:
-        return sorted(self.snapshot.dataset.sidecars.affixes())
+        record, words = item.entry.record, self._earlier_words
+        edit = words.taken_off(record, item.entry.edit or "")
+        staying = {word for text in item.bare for word in words.found_in(record, text)}
+        for word in sorted(staying):
+            change = self.snapshot.dataset.command("replace", word, "NEW", "--key", "*")
+            remark = f"An edit's sentence holds an earlier trigger word; `{change}` changes it"
+            self.notes.add(remark, item.key)
+        for word in sorted(set(words.found_in(record, edit)) - staying):
+            self.notes.add(f"Put the new prefix in place of '{word}' in your caption", item.key)
 
     def _chosen(self, chunks: list[Chunk]) -> Iterator[Entry]:
         settings = self.settings

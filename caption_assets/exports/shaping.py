@@ -37,8 +37,12 @@ def without_affixes(text: str, prefix: str, suffix: str) -> str:
 
 def with_prefix_replaced(text: str, earlier: str, prefix: str) -> str:
     """For a text that is about to get `prefix`. An earlier one goes where it is a tag of its own,
-    and becomes `prefix` where it starts the text. Elsewhere it may be an ordinary word."""
+    and becomes `prefix` where it starts the text. Elsewhere it may be an ordinary word.
+
+    A text that has both is about two things, and stays as it is."""
     word = _bare(earlier)
+    if word != _bare(prefix) and mentions(text.replace(word, ""), prefix):
+        return text
     text = ",".join(tag for tag in text.split(",") if tag.strip() != word).strip() or text
     is_one_name = "," not in _bare(prefix)
     if is_one_name and (start := _starts_with(earlier, text)):

@@ -227,7 +227,8 @@ class SidecarWriter:
                 frames = [other.frame for other in here if other[:5] == note[:5]]
                 if not here:
                     frames = ownership.frames(stem, self._ending, present.text, [note.beside])
-                note = note._replace(frame=next(iter(frames), ""))
+                edit = here[0].edit if here else 0
+                note = note._replace(frame=next(iter(frames), ""), edit=edit)
             if (is_same and not may_replace) or (is_kept and was_anothers):
                 here = [note]
         if note not in here:
@@ -266,6 +267,7 @@ class SidecarWriter:
             in_source=self._in_source,
             quoted=persons is not None and one_line(persons) == one_line(text),
             frame=frame_of(lines, item.bare) if settings.template or len(lines) > 1 else "",
+            edit=text_mark(item.entry.edit) if item.entry.edit else 0,
         )
 
     def _judged(

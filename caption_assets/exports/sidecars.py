@@ -6,6 +6,7 @@ from pathlib import Path
 
 from caption_assets.errors import UsageError
 from caption_assets.exports.base import Export, ExportFormat
+from caption_assets.exports.edit_order import EditOrder
 from caption_assets.exports.ledger import PICTURES
 from caption_assets.exports.naming import Names
 from caption_assets.exports.ownership import NO_CAPTION, Ownership, Sidecar
@@ -15,12 +16,10 @@ from caption_assets.exports.sidecar_writer import SidecarWriter
 from caption_assets.sources import names
 from caption_assets.store.edits import Edits, PartialEdit
 from caption_assets.store.records import content_hash
-from caption_assets.store.sidecars import mark, one_line
+from caption_assets.store.sidecars import mark, one_line, text_mark
 from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.table import Entry, entries
 
-_FILE_TIME_SECONDS = 2
-"""Some disks round a file's time down by this much."""
 _LEFT_BEHIND = (
     "you have changed it, but no picture has its name. "
     "If you renamed the picture, rename this file to match, and give this command again."
@@ -53,6 +52,8 @@ def changed_by_hand(
     yield from finder.changes()
     for name, reason in finder.passed_over.items():
         notify(f"Passed over {finder.folder.path / name}: {reason}")
+    for key in finder.over_edits:
+        notify(f"The sidecar of {key} is newer than the row's edit, which it did not have.")
 
 
 class _ChangeFinder:
@@ -61,12 +62,14 @@ class _ChangeFinder:
     def __init__(self, snapshot: Snapshot, folder: Path, ending: str) -> None:
         self.folder = PictureFolder(folder, snapshot.manifest.listing.media)
         self.passed_over: dict[str, str] = {}
+        self.over_edits: list[str] = []
         self._snapshot = snapshot
         self._ending = ending
         self._ownership = Ownership(snapshot, folder)
         self._spellings = [Names(snapshot, folder, portable=one) for one in (False, True)]
         self._paired: set[str] = set()
         self._edits = Edits(snapshot.dataset.storage).state()
+        self._order = EditOrder(snapshot.dataset.storage, self._edits)
 
     def changes(self) -> Iterator[tuple[Entry, str]]:
         elsewhere: dict[str, Entry] = {}
@@ -88,15 +91,18 @@ class _ChangeFinder:
         self.passed_over |= dict.fromkeys(self._left_behind(), _LEFT_BEHIND)
 
     def _left_behind(self) -> Iterator[str]:
-        """Exported sidecars that a person has changed, and whose picture has since gone."""
+        """Exported sidecars with a person's change that is not stored, whose picture has gone."""
         ownership, ending = self._ownership, self._ending
+        stored = set(map(one_line, self._edits.captions.values()))
         for name in files_under(self.folder.path, but=""):
             stem = name.removesuffix(ending)
             if stem == name or stem in self._paired or self.folder.beside(stem):
                 continue
             if any(note.current for note in ownership.ledger.at(stem, ending, ownership.targets)):
                 sidecar = Sidecar.if_readable(self.folder.path / name)
-                if sidecar and not ownership.ours(stem, ending, sidecar.text, ()):
+                if sidecar is None or ownership.ours(*(facts := (stem, ending, sidecar.text, ()))):
+                    continue
+                if one_line(ownership.without_trigger_words(*facts)) not in stored:
                     yield name
 
     def _change(self, entry: Entry, stem: str) -> Iterator[tuple[Entry, str]]:
@@ -104,6 +110,7 @@ class _ChangeFinder:
         self._paired.add(stem)
         self.passed_over.pop(name, None)
         if (sidecar := self._persons(stem, entry)) is None:
+            self._name_if_put_back(entry, stem)
             return
         facts = self._facts(stem, entry, sidecar)
         text = self._ownership.without_trigger_words(*facts)
@@ -119,26 +126,51 @@ class _ChangeFinder:
             )
         elif self._ownership.frames(*facts):
             if change := self._change_in_frame(entry, stem, sidecar):
-                yield from self._unless_edited_since(entry, name, change)
+                yield from self._unless_edited_since(entry, stem, change)
         else:
-            yield from self._unless_edited_since(entry, name, text)
+            yield from self._unless_edited_since(entry, stem, text)
 
     def _unless_edited_since(
-        self, entry: Entry, name: str, text: str
+        self, entry: Entry, stem: str, text: str
     ) -> Iterator[tuple[Entry, str]]:
         """Of a person's changes to the file and to the row's caption, the later one stands."""
-        edits, content = self._edits, content_hash(entry.record.pictures)
-        is_rival = edits.is_rewritten(content) and content not in edits.to_review
-        if is_rival and not isinstance(entry.edit, PartialEdit):
-            written = (self.folder.path / name).stat().st_mtime
-            if written + _FILE_TIME_SECONDS < edits.times[content].timestamp():
-                edit = self._snapshot.dataset.command("edit", entry.record.key, text)
-                self.passed_over[name] = (
-                    "the row has a newer edit. To export that, delete this file. "
-                    f"To use the file's text: {edit}"
-                )
-                return
-        yield entry, text
+        name, key = stem + self._ending, entry.record.key
+        content, command = content_hash(entry.record.pictures), self._snapshot.dataset.command
+        if content not in self._edits.set_here or self._had_the_edit(entry, stem):
+            yield entry, text
+        elif (later := self._order.later(self.folder.path / name, content)) == "sidecar":
+            self.over_edits.append(key)
+            yield entry, text
+        else:
+            cause = "the row has a newer edit. To export that"
+            if later == "unknown":
+                cause = "the row was edited too, and a copy has lost the order. To export the edit"
+            self.passed_over[name] = (
+                f"{cause}, delete this file. To use the file's text: {command('edit', key, text)}"
+            )
+
+    def _had_the_edit(self, entry: Entry, stem: str) -> bool:
+        """Whether the file was last exported with the row's present edit."""
+        beside = self.folder.beside(stem, entry.record.key)
+        pictures = (mark(self.folder.sha256(name)) for name in beside)
+        notes = self._ownership.notes_on(stem, self._ending, pictures)
+        return any(note.current and note.edit == text_mark(entry.edit or "") for note in notes)
+
+    def _name_if_put_back(self, entry: Entry, stem: str) -> None:
+        """An exported file that is newer than the edit which it lacks. A tool may have saved it."""
+        name, content = stem + self._ending, content_hash(entry.record.pictures)
+        if entry.edit is None or name in self.passed_over or content in self._edits.to_review:
+            return
+        notes = self._ownership.ledger.at(stem, self._ending, self._ownership.targets)
+        exported = {note.edit for note in notes if note.current} - {None}
+        is_behind = exported and text_mark(entry.edit) not in exported
+        if is_behind and self._order.is_after(self.folder.path / name, content):
+            command, key = self._snapshot.dataset.command, entry.record.key
+            back = command("edit", key, "--withdraw") if exported == {0} else command("undo")
+            self.passed_over[name] = (
+                "it is as it was exported, and the next export will put the row's edit in it. "
+                f"To give that edit up: {back}"
+            )
 
     def _change_in_frame(self, entry: Entry, stem: str, sidecar: Sidecar) -> str | None:
         """What a template added, or a line that was left alone, must not become an edit."""
@@ -148,7 +180,8 @@ class _ChangeFinder:
             edit = self._snapshot.dataset.command("edit", entry.record.key, "TEXT")
             self.passed_over[stem + self._ending] = (
                 "it was exported with --template or --lines, and more than its captions has "
-                f"changed. Exports keep the file as it is. To store a caption: {edit}"
+                "changed. Exports keep the file as it is. To have your words in every export, "
+                f"delete the file, and store them without the template's: {edit}"
             )
             return None
         if all(entry.captions[at : at + 1] == [one] for at, one in changed.items()):

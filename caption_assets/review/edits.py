@@ -25,6 +25,7 @@ from caption_assets.store.datasets import Dataset
 from caption_assets.store.edits import (
     BY_HAND,
     REVIEW_EDIT,
+    TOOK_IN,
     EditBatch,
     Edits,
     EditState,
@@ -248,7 +249,7 @@ def take_from(snapshot: Snapshot, other: Dataset, notify: Callable[[str], None])
 def _save(
     snapshot: Snapshot, edits: Sequence[tuple[Entry, str]], declined: dict[str, list[str]]
 ) -> None:
-    action = f"Took in {counted(len(edits), 'edit')}"
+    action = f"{TOOK_IN} {counted(len(edits), 'edit')}"
     batch = EditBatch(captions={}, declined=declined, action=action)
     for entry, text in edits:
         add_to_batch(batch, entry, text)

@@ -1,5 +1,8 @@
 """Making and withdrawing the rules of `replace`, each as a change that the history has."""
 
+from collections.abc import Mapping
+from itertools import dropwhile
+
 from caption_assets.errors import UsageError
 from caption_assets.review.bulk import checked_phrase, refuse_json
 from caption_assets.review.current import Current
@@ -35,10 +38,22 @@ def set_rule(now: Current, old: str, new: str | None) -> Done:
     action = f"Made the rule that {old!r} becomes {new!r}"
     if new is None:
         action = f"Withdrew the rule for {old!r}"
-    batch = EditBatch(captions={}, action=action, rules={old.lower(): new})
-    number = now.log(batch)
-    save_replacement(dataset.storage, old, new)
+    changes = {old: new}
+    if new and (opposite := _later_opposite(load_replacements(dataset.storage), old, new)):
+        action += ", and withdrew the one that changed it back"
+        changes[opposite] = None
+    rules = {phrase.lower(): other for phrase, other in changes.items()}
+    number = now.log(EditBatch(captions={}, action=action, rules=rules))
+    for phrase, other in changes.items():
+        save_replacement(dataset.storage, phrase, other)
     return Done(number, action)
+
+
+def _later_opposite(rules: Mapping[str, str], old: str, new: str) -> str | None:
+    """A rule that is given again keeps its place, so a later one could cancel it."""
+    later = list(dropwhile(lambda one: one.lower() != old.lower(), rules))[1:]
+    opposite = new.lower(), old.lower()
+    return next((one for one in later if (one.lower(), rules[one].lower()) == opposite), None)
 
 
 def preview_rule(now: Current, old: str, new: str, most: int | None = None) -> Preview:
@@ -48,6 +63,7 @@ def preview_rule(now: Current, old: str, new: str, most: int | None = None) -> P
         raise UsageError("Give the words to find.")
     in_force = load_replacements(now.snapshot.dataset.storage)
     same = next((one for one in in_force if one.lower() == old.lower()), old)
+    in_force.pop(_later_opposite(in_force, old, checked_phrase(new)) or "", None)
     rules, edited = Replacements(in_force | {same: checked_phrase(new)}), 0
 
     def outcome(entry: Entry) -> dict[int, str]:

@@ -30,6 +30,8 @@ NOT_WANTED = ("placeholder", "opted_out", "sha256_mismatch", "private_host")
 """Failures after which a row must not get a caption from anywhere else."""
 REPLACED_RECORDS = "edits/redone"
 """The folder of the records that `redo` has replaced, which are kept so that it can be undone."""
+TOOK_IN = "Took in"
+"""Starts the `action` of a batch whose captions came from sidecars, or from another dataset."""
 _FOLDER = "edits"
 _LIKENESSES = "edits/likenesses"
 
@@ -128,6 +130,8 @@ class EditState:
     """Each picture with each edit of it that a later one has replaced, on one line."""
     declined: set[tuple[str, str]] = field(default_factory=set)
     derived: set[str] = field(default_factory=set)
+    set_here: set[str] = field(default_factory=set)
+    """Pictures whose caption was last set by a command or in the gallery, and not taken in."""
     left_out: dict[str, Exclusion] = field(default_factory=dict)
     reviewed: dict[str, str] = field(default_factory=dict)
     dismissed: dict[str, str] = field(default_factory=dict)
@@ -188,6 +192,9 @@ class EditState:
             state.passed_on.update(batch.inherited.values())
             state.derived.difference_update(batch.captions)
             state.derived.update(batch.derived)
+            state.set_here.difference_update(batch.captions)
+            if batch.action and not batch.action.startswith(TOOK_IN):
+                state.set_here.update(c for c, text in batch.captions.items() if text)
             _update(state.left_out, batch.left_out)
             _update(state.reviewed, batch.reviewed)
             _update(state.dismissed, batch.dismissed)
@@ -248,6 +255,11 @@ class Edits:
 
 def load_edits(storage: Storage) -> dict[str, str]:
     return Edits(storage).in_force()
+
+
+def file_times(storage: Storage) -> dict[int, float]:
+    """When each batch's file was last written, by its number."""
+    return series.times(storage, _FOLDER)
 
 
 def save_batch(storage: Storage, batch: EditBatch) -> None:

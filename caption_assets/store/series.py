@@ -8,7 +8,11 @@ _NAME = re.compile(r"\d+\.json")
 
 
 def numbers(storage: Storage, folder: str) -> list[int]:
-    return sorted(int(file.name[:-5]) for file in storage.files(folder, _NAME.fullmatch))
+    return sorted(times(storage, folder))
+
+
+def times(storage: Storage, folder: str) -> dict[int, float]:
+    return {int(file.name[:-5]): file.modified for file in storage.files(folder, _NAME.fullmatch)}
 
 
 def path(folder: str, number: int) -> str:

@@ -27,6 +27,9 @@ _WHITESPACE = re.compile(r"[\s\x00-\x1f\ufeff]+")
 _BITS = (1 << 63) - 1
 """SQLite's integers are signed."""
 
+Affixes = tuple[str, str]
+"""An export's prefix and suffix."""
+
 
 class Note(NamedTuple):
     """One text that an export had for one file. Each number is a `mark`, or 0 if unknown."""
@@ -56,6 +59,8 @@ class Note(NamedTuple):
     """False once a later export has replaced or removed the file."""
     frame: str = ""
     """For a file with a template or several lines, where its captions stand: see exports/frames."""
+    edit: int | None = None
+    """The edit that the text was made from, or 0 if the row had none. None if unknown."""
 
 
 class WrittenSidecars:
@@ -146,9 +151,23 @@ class WrittenSidecars:
         notes = self._notes("beside = ?", picture)
         return any(one_line(note.replaced or "") == one_line(text) for note in notes)
 
-    def affixes(self, targets: Collection[str] | None = None) -> set[tuple[str, str]]:
-        """Each prefix and suffix that has been exported, to `targets` or else anywhere."""
-        found = self._query("SELECT DISTINCT target, prefix, suffix FROM notes")
+    def affixes(
+        self, targets: Collection[str] | None = None, *, unfiltered: bool = False
+    ) -> set[Affixes]:
+        """Those of exports to `targets` or else anywhere. `unfiltered` ones had no `where`."""
+        return self._affixes("condition = 0" if unfiltered else "1", targets)
+
+    def affixes_of(
+        self, key: int, picture_file: int, targets: Collection[str] | None = None
+    ) -> set[Affixes]:
+        """Those that one row was exported with, also before it was renamed or cropped."""
+        return self._affixes("key = ? OR beside = ?", targets, key, picture_file)
+
+    def _affixes(
+        self, condition: str, targets: Collection[str] | None, *values: object
+    ) -> set[Affixes]:
+        query = f"SELECT DISTINCT target, prefix, suffix FROM notes WHERE {condition}"
+        found = self._query(query, *values)
         return {(a, b) for target, a, b in found if targets is None or target in targets}
 
     def endings(self) -> set[str]:
@@ -249,7 +268,7 @@ def _from_first_release(line: bytes) -> Note:
 
 def _flags(row: Sequence[Any]) -> dict[str, Any]:
     """SQLite gives a note's four booleans as integers."""
-    return dict(zip(Note._fields[-5:-1], map(bool, row[-5:-1]), strict=True))
+    return dict(zip(Note._fields[-6:-2], map(bool, row[-6:-2]), strict=True))
 
 
 def _number(name: str) -> int:

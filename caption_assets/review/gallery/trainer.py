@@ -17,7 +17,8 @@ class ExportPreview:
     """Shapes rows with the exports' own code. A mistake in the settings only sets `problem`."""
 
     def __init__(self, now: Current, shaping: Shaping) -> None:
-        saved = now.snapshot.settings.exports.get(shaping.export) or ExportSettings(to="preview")
+        in_source = ExportSettings(to=now.snapshot.manifest.listing.root)
+        saved = now.snapshot.settings.exports.get(shaping.export) or in_source
         template = shaping.template if shaping.template.strip() else None
         own = {"prefix": shaping.prefix, "suffix": shaping.suffix, "template": template}
         self._rows: ExportRows | None = None
