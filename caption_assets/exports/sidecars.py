@@ -136,7 +136,11 @@ class _ChangeFinder:
         """Of a person's changes to the file and to the row's caption, the later one stands."""
         name, key = stem + self._ending, entry.record.key
         content, command = content_hash(entry.record.pictures), self._snapshot.dataset.command
-        if content not in self._edits.set_here or self._had_the_edit(entry, stem):
+        edits = self._edits
+        # `save_many` declines these whatever their time, and says why.
+        is_given_up = (content, one_line(text)) in edits.replaced
+        is_given_up |= edits.has_dismissed(content, text)
+        if is_given_up or content not in edits.set_here or self._had_the_edit(entry, stem):
             yield entry, text
         elif (later := self._order.later(self.folder.path / name, content)) == "sidecar":
             self.over_edits.append(key)

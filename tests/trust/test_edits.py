@@ -1,7 +1,9 @@
 """A person's words outlast changes to the picture, and never land on another picture."""
 
 import json
+import os
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -154,7 +156,10 @@ def test_a_sidecar_that_was_taken_in_does_not_undo_a_later_edit(photos):
     (photos / "b.txt").write_text("First.")
     cli("edit", "set", "--from-sidecars", photos)
     cli("edit", "set", "b.jpg", "Better.")
-    assert "since replaced" in cli("edit", "set", "--from-sidecars", photos).err
+    for seconds in (-60, 60):
+        os.utime(photos / "b.txt", (time.time() + seconds,) * 2)
+        (said,) = cli("edit", "set", "--from-sidecars", photos).err.splitlines()
+        assert "since replaced" in said
     cli("export", "set", "--format", "txt", "--to", photos)
     assert (edited()["b.jpg"][0], (photos / "b.txt").read_text()) == (["Better."], "Better.")
 
