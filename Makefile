@@ -42,7 +42,7 @@ faults: .venv/.with-test
 	FAULTS_KILLS=$(KILLS) FAULTS_SEED=$(SEED) $(BIN)/python -m pytest -q -s tests/faults
 
 # A folder of labelled pictures, with images/ and labels.jsonl, adds the benchmarks of accuracy.
-# On two cores they take more than another hour.
+# On two cores they add a quarter of an hour, or much longer if the processor lacks bfloat16.
 LABELLED ?=
 
 # About an hour, on a machine with nothing else to do. Workloads that the engine's pace sets, and

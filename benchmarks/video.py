@@ -77,7 +77,7 @@ def bare(path, times, size, *, seek):
     scaler, jpegs = VideoReformatter(), []
     with av.open(str(path)) as file:
         stream = file.streams.video[0]
-        stream.thread_count = 1
+        stream.codec_context.thread_count = 1
         frames = file.decode(stream)
         for seconds in times:
             if seek:
