@@ -4,8 +4,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from caption_assets.store.datasets import Dataset
 from caption_assets.store.edits import EditState, file_times
-from caption_assets.store.storage import Storage
 
 _COARSE_SECONDS = 2
 """Disks that keep only whole seconds round a file's time down by up to this much."""
@@ -15,8 +15,8 @@ _FINE_SECONDS = 0.05
 class EditOrder:
     """Goes by the files' times, unless a copy of the project has reset them."""
 
-    def __init__(self, storage: Storage, edits: EditState) -> None:
-        self._storage = storage
+    def __init__(self, dataset: Dataset, edits: EditState) -> None:
+        self._dataset = dataset
         self._edits = edits
 
     def later(self, sidecar: Path, content: str) -> Literal["sidecar", "edit", "unknown"]:
@@ -32,7 +32,15 @@ class EditOrder:
 
     @cached_property
     def _copied_since(self) -> set[float]:
-        """When those edits were made whose own files now have a later time, as after `cp -r`."""
-        stored = file_times(self._storage)
+        """When those edits were made whose files have since got new times, as from `cp -r`.
+
+        An edit's own file is always a little later than the edit, so it cannot show a copy that was
+        made at once. The dataset's oldest file can, because it was there before any edit.
+        """
+        stored, founded = file_times(self._dataset.storage), self._dataset.oldest_file_time()
         made = {number: batch.time.timestamp() for number, batch in self._edits.batches.items()}
-        return {time for n, time in made.items() if stored.get(n, time) > time + _COARSE_SECONDS}
+        return {
+            time
+            for number, time in made.items()
+            if founded > time or stored.get(number, time) > time + _COARSE_SECONDS
+        }

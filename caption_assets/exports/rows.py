@@ -145,8 +145,10 @@ class ExportRows:
         record, words = item.entry.record, self._earlier_words
         edit = words.taken_off(record, item.entry.edit or "")
         staying = {word for text in item.bare for word in words.found_in(record, text)}
+        prefix = self.settings.prefix.strip(", ")
+        new = "NEW" if "," in prefix else prefix
         for word in sorted(staying):
-            change = self.snapshot.dataset.command("replace", word, "NEW", "--key", "*")
+            change = self.snapshot.dataset.command("replace", word, new, "--key", "*")
             remark = f"An edit's sentence holds an earlier trigger word; `{change}` changes it"
             self.notes.add(remark, item.key)
         for word in sorted(set(words.found_in(record, edit)) - staying):

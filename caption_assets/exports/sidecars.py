@@ -69,7 +69,7 @@ class _ChangeFinder:
         self._spellings = [Names(snapshot, folder, portable=one) for one in (False, True)]
         self._paired: set[str] = set()
         self._edits = Edits(snapshot.dataset.storage).state()
-        self._order = EditOrder(snapshot.dataset.storage, self._edits)
+        self._order = EditOrder(snapshot.dataset, self._edits)
 
     def changes(self) -> Iterator[tuple[Entry, str]]:
         elsewhere: dict[str, Entry] = {}

@@ -86,6 +86,11 @@ class Dataset:
         """Oldest first."""
         return [series.path(_MANIFESTS, number) for number in self.manifest_numbers()]
 
+    def oldest_file_time(self) -> float:
+        """Among its manifests and its recipes, which outlast a prune."""
+        files = [*self.storage.files(_MANIFESTS), *self.storage.files("recipes")]
+        return min((file.modified for file in files), default=0)
+
     def manifest(self, number: int) -> Manifest:
         """With the paths that are true today, if the dataset has been moved or copied."""
         return self._relocated(self.stored_manifest(number))

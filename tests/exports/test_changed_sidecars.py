@@ -1,6 +1,7 @@
 """A person's captions as the trigger word changes, and their files as they compete with edits."""
 
 import os
+import shutil
 import time
 from pathlib import Path
 
@@ -62,7 +63,8 @@ def test_a_list_of_tags_does_not_become_a_sentences_subject():
 def test_an_old_trigger_word_inside_a_sentence_is_reported_until_it_is_replaced():
     cli("edit", "set", "00000.jpg", "a photo of ohwx laughing")
     export("--prefix", "ohwx")
-    assert "replace set ohwx NEW --key '*'` changes it (1): 00000.jpg" in export("--prefix", "sks")
+    assert "replace set ohwx NEW --key" in export("--prefix", "sks, masterpiece")
+    assert "replace set ohwx sks --key '*'` changes it (1): 00000.jpg" in export("--prefix", "sks")
     assert SIDECAR.read_text() == "sks, a photo of ohwx laughing"
 
     cli("replace", "set", "ohwx", "sks", "--key", "*")
@@ -175,6 +177,27 @@ def test_in_a_copy_a_sidecar_does_not_replace_an_edit_that_it_never_had():
     copy_without_times()
     said = take_in()
     assert "Took in 1 edit" in said and "newer than the row's edit" not in said
+
+
+def test_a_copy_made_straight_after_an_edit_keeps_the_edit(monkeypatch, tmp_path_factory):
+    export()
+    SIDECAR.write_text("From the file.")
+    cli("edit", "set", "00000.jpg", "From the command.")
+    copy = tmp_path_factory.mktemp("copy")
+    for folder in ("captions", "photos"):
+        shutil.copytree(folder, copy / folder, copy_function=shutil.copy)
+    monkeypatch.chdir(copy)
+    said = take_in()
+    assert "a copy has lost the order" in said and "Took in 0 edits" in said
+
+
+def test_a_sidecar_still_replaces_an_earlier_edit_after_a_prune(endpoint):
+    export()
+    cli("edit", "set", "00000.jpg", "From the command.")
+    captioned(write_folder(Path("photos"), range(3)), endpoint)
+    cli("prune", "set", "--yes")
+    SIDECAR.write_text("From the file.")
+    assert "Took in 1 edit" in take_in()
 
 
 def test_an_older_sidecar_does_not_take_a_tag_off():
