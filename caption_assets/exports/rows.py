@@ -14,7 +14,7 @@ from caption_assets.exports.clips import ClipSuffixes, ExportedClip, needs_cutti
 from caption_assets.exports.filtering import matching
 from caption_assets.exports.notes import Notes
 from caption_assets.exports.originals import original_files
-from caption_assets.exports.shaping import Shaper
+from caption_assets.exports.shaping import Shaper, bare_affix
 from caption_assets.exports.source_sidecars import SourceSidecars
 from caption_assets.exports.templates import CaptionTemplate, stage_texts
 from caption_assets.exports.trigger_words import EarlierTriggerWords
@@ -145,7 +145,7 @@ class ExportRows:
         record, words = item.entry.record, self._earlier_words
         edit = words.taken_off(record, item.entry.edit or "")
         staying = {word for text in item.bare for word in words.found_in(record, text)}
-        prefix = self.settings.prefix.strip(", ")
+        prefix = bare_affix(self.settings.prefix)
         new = "NEW" if "," in prefix else prefix
         for word in sorted(staying):
             change = self.snapshot.dataset.command("replace", word, new, "--key", "*")

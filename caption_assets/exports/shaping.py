@@ -40,18 +40,18 @@ def with_prefix_replaced(text: str, earlier: str, prefix: str) -> str:
     and becomes `prefix` where it starts the text. Elsewhere it may be an ordinary word.
 
     A text that has both is about two things, and stays as it is."""
-    word = _bare(earlier)
-    if word != _bare(prefix) and mentions(text.replace(word, ""), prefix):
+    word = bare_affix(earlier)
+    if word != bare_affix(prefix) and mentions(text.replace(word, ""), prefix):
         return text
     text = ",".join(tag for tag in text.split(",") if tag.strip() != word).strip() or text
-    is_one_name = "," not in _bare(prefix)
+    is_one_name = "," not in bare_affix(prefix)
     if is_one_name and (start := _starts_with(earlier, text)):
-        return _bare(prefix) + text[start.end() :]
+        return bare_affix(prefix) + text[start.end() :]
     return text
 
 
 def mentions(text: str, affix: str) -> bool:
-    return bool(re.search(rf"(?<![\w-]){re.escape(_bare(affix))}(?![\w-])", text))
+    return bool(re.search(rf"(?<![\w-]){re.escape(bare_affix(affix))}(?![\w-])", text))
 
 
 def _separator(left: str) -> str:
@@ -61,14 +61,14 @@ def _separator(left: str) -> str:
 
 
 def _starts_with(prefix: str, text: str) -> re.Match[str] | None:
-    return re.match(rf"{re.escape(_bare(prefix))}(?![\w-])", text)
+    return re.match(rf"{re.escape(bare_affix(prefix))}(?![\w-])", text)
 
 
 def _ends_with(suffix: str, text: str) -> re.Match[str] | None:
-    return re.search(rf"(?<![\w-]){re.escape(_bare(suffix))}\Z", text)
+    return re.search(rf"(?<![\w-]){re.escape(bare_affix(suffix))}\Z", text)
 
 
-def _bare(affix: str) -> str:
+def bare_affix(affix: str) -> str:
     return affix.strip().strip(",，").strip() or affix
 
 

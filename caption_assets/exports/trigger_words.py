@@ -5,7 +5,12 @@ from functools import cached_property
 from pathlib import Path
 
 from caption_assets.exports.ledger import target_ids
-from caption_assets.exports.shaping import mentions, with_prefix_replaced, without_affixes
+from caption_assets.exports.shaping import (
+    bare_affix,
+    mentions,
+    with_prefix_replaced,
+    without_affixes,
+)
 from caption_assets.settings.exports import ExportSettings
 from caption_assets.store.records import Record
 from caption_assets.store.sidecars import Affixes, mark
@@ -40,7 +45,7 @@ class EarlierTriggerWords:
 
     def found_in(self, record: Record, text: str) -> Iterator[str]:
         prefixes = self._other_prefixes(self._of_all_rows | self._of_row(record))
-        return (one.strip(", ") or one for one in prefixes if mentions(text, one))
+        return (bare_affix(one) for one in prefixes if mentions(text, one))
 
     def _other_prefixes(self, affixes: set[Affixes]) -> list[str]:
         """Longest first, and less any that is part of this export's."""
