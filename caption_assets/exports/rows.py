@@ -14,7 +14,7 @@ from caption_assets.exports.clips import ClipSuffixes, ExportedClip, needs_cutti
 from caption_assets.exports.filtering import matching
 from caption_assets.exports.notes import Notes
 from caption_assets.exports.originals import original_files
-from caption_assets.exports.shaping import Shaper, bare_affix
+from caption_assets.exports.shaping import Shaper, bare_affix, is_one_name
 from caption_assets.exports.source_sidecars import SourceSidecars
 from caption_assets.exports.templates import CaptionTemplate, stage_texts
 from caption_assets.exports.trigger_words import EarlierTriggerWords
@@ -145,8 +145,8 @@ class ExportRows:
         record, words = item.entry.record, self._earlier_words
         edit = words.taken_off(record, item.entry.edit or "")
         staying = {word for text in item.bare for word in words.found_in(record, text)}
-        prefix = bare_affix(self.settings.prefix)
-        new = "NEW" if "," in prefix else prefix
+        prefix = self.settings.prefix
+        new = bare_affix(prefix) if is_one_name(prefix) else "NEW"
         for word in sorted(staying):
             change = self.snapshot.dataset.command("replace", word, new, "--key", "*")
             remark = f"An edit's sentence holds an earlier trigger word; `{change}` changes it"

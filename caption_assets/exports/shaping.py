@@ -44,10 +44,14 @@ def with_prefix_replaced(text: str, earlier: str, prefix: str) -> str:
     if word != bare_affix(prefix) and mentions(text.replace(word, ""), prefix):
         return text
     text = ",".join(tag for tag in text.split(",") if tag.strip() != word).strip() or text
-    is_one_name = "," not in bare_affix(prefix)
-    if is_one_name and (start := _starts_with(earlier, text)):
+    if is_one_name(prefix) and (start := _starts_with(earlier, text)):
         return bare_affix(prefix) + text[start.end() :]
     return text
+
+
+def is_one_name(prefix: str) -> bool:
+    """Not a list of tags, so it can take a word's place in a sentence."""
+    return "," not in bare_affix(prefix)
 
 
 def mentions(text: str, affix: str) -> bool:
