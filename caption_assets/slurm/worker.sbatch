@@ -4,6 +4,7 @@ python=$1 store=$2 name=$3 folder=$4 workers=$5 drain_seconds=$6 shared_home=$7
 
 # Slurm sends USR1 to this shell alone, before the time limit. It sends TERM to every process of
 # the job, and the shell must outlast the run, which is then committing its last rows.
+# Substitute commands with backticks: bash 5.2 loses a signal that comes while it parses the other form.
 trap 'ending=${ending:-$SECONDS}' USR1
 trap 'stopped=1' TERM
 ending='' stopped=''
@@ -15,13 +16,13 @@ if [ -n "${SLURM_ARRAY_TASK_ID:-}" ]; then
 else
   worker=sweeper share=0/1 job=$SLURM_JOB_ID
 fi
-echo "$worker is job $job on $(hostname), start $((${SLURM_RESTART_COUNT:-0} + 1)), at $(date)."
+echo "$worker is job $job on `hostname`, start $((${SLURM_RESTART_COUNT:-0} + 1)), at `date`."
 echo "$job" >"$folder/$worker.unfinished"
 
 # SQLite's locks are not safe on a shared disk. The cache stays, for this node's next worker.
 scratch=${CAPTION_ASSETS_SCRATCH:-${SLURM_TMPDIR:-/tmp}}/caption-assets-$UID
 mkdir -p -m 700 "$scratch"
-if [ -L "$scratch" ] || [ ! -O "$scratch" ] || ! own_home=$(mktemp -d "$scratch/dagster.XXXXXX"); then
+if [ -L "$scratch" ] || [ ! -O "$scratch" ] || ! own_home=`mktemp -d "$scratch/dagster.XXXXXX"`; then
   echo "Error: Cannot use $scratch. Set CAPTION_ASSETS_SCRATCH to a folder on the node's own disk."
   exit 1
 fi

@@ -144,6 +144,12 @@ def test_a_signal_that_comes_before_the_run_can_handle_it_requeues(snapshot, sub
     assert Path("told").read_text("utf-8") == "requeue 7_0\n"
 
 
+def test_the_worker_avoids_the_substitution_in_which_bash_loses_signals():
+    """The loss takes thousands of starts to show, so the test above cannot be relied on to."""
+    script = (CHECKOUT / "deploy/slurm/worker.sbatch").read_text("utf-8")
+    assert "$(" not in script.replace("$((", "")
+
+
 def test_failed_logs_leave_out_workers_that_ended_well_or_still_run(submission, monkeypatch):
     monkeypatch.setattr(submissions, "queued_jobs", lambda: {"7_1"})
     for task in (0, 1, 2, 10):
