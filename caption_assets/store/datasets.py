@@ -88,7 +88,7 @@ class Dataset:
 
     def oldest_file_time(self) -> float:
         """Among its manifests and its recipes, which outlast a prune."""
-        files = [*self.storage.files(_MANIFESTS), *self.storage.files("recipes")]
+        files = [*self.storage.files(_MANIFESTS), *self.storage.files(history.RECIPES)]
         return min((file.modified for file in files), default=0)
 
     def manifest(self, number: int) -> Manifest:

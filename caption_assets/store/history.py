@@ -22,7 +22,8 @@ Values = dict[str, Any]
 _NOT_OF_THE_RECIPE = {"source", "where", "chunk_size", "engine", "download", "watch", "exports"}
 _NOT_OF_THE_RECIPE |= set(SKIP_SETTINGS)
 _RECIPE_FILE = re.compile(r"[0-9a-f]+\.json")
-_ENDPOINTS = "recipes/endpoints.json"
+RECIPES = "recipes"
+_ENDPOINTS = f"{RECIPES}/endpoints.json"
 
 
 class SavedRecipe(msgspec.Struct, frozen=True, kw_only=True):
@@ -78,7 +79,7 @@ def with_recipe(values: Values, recipe: Values) -> Values:
 
 
 def save_recipe(storage: Storage, recipe: SavedRecipe) -> None:
-    path, data = f"recipes/{recipe.id}.json", msgspec.json.encode(recipe)
+    path, data = f"{RECIPES}/{recipe.id}.json", msgspec.json.encode(recipe)
     if recipe.trial:
         storage.create(path, data)
     else:
@@ -86,8 +87,8 @@ def save_recipe(storage: Storage, recipe: SavedRecipe) -> None:
 
 
 def saved_recipes(storage: Storage) -> list[SavedRecipe]:
-    files = storage.files("recipes", _RECIPE_FILE.fullmatch)
-    return [one for f in files if (one := storage.read_json(f"recipes/{f.name}", SavedRecipe))]
+    files = storage.files(RECIPES, _RECIPE_FILE.fullmatch)
+    return [one for f in files if (one := storage.read_json(f"{RECIPES}/{f.name}", SavedRecipe))]
 
 
 def recipes_with_results(dataset: "Dataset") -> list[SavedRecipe]:
