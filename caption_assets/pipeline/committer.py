@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from caption_assets.pipeline.feeder import ChunkWork
 from caption_assets.pipeline.options import ChunkReport
 from caption_assets.pipeline.repeats import Place, flag_stored
-from caption_assets.store.accounting import count
+from caption_assets.store.accounting import COUNTED, count
 from caption_assets.store.change_token import note_change
 from caption_assets.store.claims import Claims
 from caption_assets.store.counts import Counts, SharedCounts, counted
@@ -102,7 +102,7 @@ class Committer:
         if task.done and (path := self._results.seal(chunk, records)):
             self._reuse.note_sealed(path)
         files = self._results.chunk_files(chunk)
-        table, damaged = self._results.table_and_damage(chunk, ("reason", "flags"), files)
+        table, damaged = self._results.table_and_damage(chunk, COUNTED, files)
         self._claims.release(chunk)
         tally = count(chunk, table)
         if task.done and not damaged:

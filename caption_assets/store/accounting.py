@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -12,7 +11,6 @@ import numpy as np
 from caption_assets.store.chunks import Chunk, Rows
 from caption_assets.store.counts import Counts, SharedCounts, TallyCache, counted, signature
 from caption_assets.store.result_files import PARTS, ResultFile
-from caption_assets.store.results import Results
 from caption_assets.store.snapshot import Snapshot
 from caption_assets.store.sql import query
 from caption_assets.store.tally import Tally, add_up
@@ -24,7 +22,8 @@ _BATCH_ROWS = 250_000
 _SAVE_SECONDS = 10
 _WORTH_SHARING = 50
 """Whoever has had to read this many chunks leaves their tallies in the store for other hosts."""
-_COUNTED = ("status", "reason", "flags")
+COUNTED = ("status", "reason", "flags")
+"""The columns that `count` reads."""
 
 Listed = tuple[Chunk, list[ResultFile]]
 
@@ -63,8 +62,12 @@ def _tallies_of(
     lasting: Counts = {}
     saved = time.monotonic()
     for batch in _batches(unread):
-        tallies = results.storage.map(partial(_read_tally, results), batch)
-        for (chunk, files), tally in zip(batch, tallies, strict=True):
+        # The threads only read. Counting is many short calls, and each would hand over the GIL.
+        read = results.storage.map(
+            lambda one: results.table_and_damage(one[0], COUNTED, one[1]), batch
+        )
+        for (chunk, files), (table, damaged) in zip(batch, read, strict=True):
+            tally = msgspec.structs.replace(count(chunk, table), damaged=damaged)
             yield chunk, files, tally
             under_way = tally.missing and any(f"/{PARTS}/" in file.path for file in files)
             if not (tally.damaged or under_way):
@@ -75,12 +78,6 @@ def _tallies_of(
             saved = time.monotonic()
     if len(lasting) >= _WORTH_SHARING:
         shared.add(lasting)
-
-
-def _read_tally(results: Results, listed: Listed) -> Tally:
-    chunk, files = listed
-    table, damaged = results.table_and_damage(chunk, _COUNTED, files)
-    return msgspec.structs.replace(count(chunk, table), damaged=damaged)
 
 
 def count(chunk: Chunk, records: "pa.Table") -> Tally:
@@ -111,7 +108,8 @@ def count(chunk: Chunk, records: "pa.Table") -> Tally:
 
 
 def _occurrences(column: "pa.ChunkedArray") -> dict[str, int]:
-    return {str(one["values"]): one["counts"] for one in column.value_counts().to_pylist()}
+    values, counts = column.value_counts().flatten()
+    return dict(zip(map(str, values.to_pylist()), counts.to_pylist(), strict=True))
 
 
 def missing_rows(snapshot: Snapshot, tallies: dict[Chunk, Tally]) -> Iterator[tuple[Chunk, Rows]]:

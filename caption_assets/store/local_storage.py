@@ -57,8 +57,13 @@ class LocalStorage(Storage):
         return []
 
     def read(self, path: str) -> bytes:
+        def read() -> bytes:
+            # A buffer would only add system calls, and a first `status` reads thousands of files.
+            with Path(self.root, path).open("rb", buffering=0) as file:
+                return file.readall()
+
         with self._explained("read", path):
-            return self._retried_if_stale(Path(self.root, path).read_bytes)
+            return self._retried_if_stale(read)
 
     def read_start(self, path: str, size: int) -> bytes:
         return self.read_range(path, 0, size)

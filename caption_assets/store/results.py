@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from caption_assets.store.records import Record
 
 _DECIDING = ("row", "generation", "status")
+"""The columns that decide whether a record is wanted, and which of a row's records wins."""
 
 
 class Results:
@@ -128,22 +129,25 @@ class Results:
     ) -> "pa.Table":
         """The winning record of each wanted row that has one, in row order.
 
-        `files` spares a listing. A damaged file's records are left out.
+        It has `row`, `generation` and `status` besides `columns`. `files` spares a listing.
+        A damaged file's records are left out.
         """
-        return self.table_and_damage(chunk, columns, files)[0]
+        return self.table_and_damage(chunk, _with_deciding(columns), files)[0]
 
     def table_and_damage(
         self, chunk: Chunk, columns: Sequence[str] | None, files: list[ResultFile] | None
     ) -> tuple["pa.Table", tuple[str, ...]]:
-        """The same, with the paths of the damaged files."""
+        """The same, with the paths of the damaged files. Only `columns` are sure to be there."""
         from caption_assets.store.records import SCHEMA
 
-        names = SCHEMA.names if columns is None else list(dict.fromkeys([*_DECIDING, *columns]))
+        names = SCHEMA.names if columns is None else columns
         loaded = self._load_all(chunk, names, files)
-        sound = [table for table in loaded.values() if table is not None]
-        whole = list(dict.fromkeys(name.partition(".")[0] for name in names))  # Of nested fields.
-        table = winners(sound) if sound else SCHEMA.empty_table().select(whole)
-        if chunk.left_out or not all(_inside(file, chunk) for file in loaded):
+        if sound := [table for table in loaded.values() if table is not None]:
+            table = winners(sound)
+        else:
+            whole = dict.fromkeys(name.partition(".")[0] for name in names)  # Of nested fields.
+            table = SCHEMA.empty_table().select(list(whole))
+        if sound and not _all_wanted(loaded, chunk):
             table = table.filter(np.isin(table["row"].to_numpy(), chunk.wanted()))
         return table, tuple(file.path for file in loaded if loaded[file] is None)
 
@@ -157,8 +161,10 @@ class Results:
     ) -> dict[ResultFile, "pa.Table | None"]:
         while True:
             listed = sorted(self.chunk_files(chunk) if files is None else files)
+            nothing_to_decide = len(listed) == 1 and _all_wanted(listed, chunk)
+            names = columns if nothing_to_decide else _with_deciding(columns)
             try:
-                return {file: self.load(file, columns) for file in listed}
+                return {file: self.load(file, names) for file in listed}
             except FileNotFoundError:
                 files = None  # It was sealed meanwhile, so its rows are in a newer file.
 
@@ -223,6 +229,15 @@ def winners(tables: Sequence["pa.Table"], *, force: bool = False) -> "pa.Table":
     order = np.lexsort((status, table["generation"].to_numpy(), rows))
     is_last = np.diff(rows[order], append=-1) != 0
     return table.take(order[is_last])
+
+
+def _with_deciding(columns: Sequence[str] | None) -> list[str] | None:
+    return None if columns is None else list(dict.fromkeys([*columns, *_DECIDING]))
+
+
+def _all_wanted(files: Iterable[ResultFile], chunk: Chunk) -> bool:
+    """Whether the chunk wants every row that these files can hold."""
+    return not chunk.left_out and all(_inside(file, chunk) for file in files)
 
 
 def _inside(file: ResultFile, chunk: Chunk) -> bool:

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from caption_assets.sources.base import Shard
-from caption_assets.store.accounting import count
+from caption_assets.store.accounting import COUNTED, count
 from caption_assets.store.chunks import split_shard
 from caption_assets.store.local_storage import LocalStorage
 from caption_assets.store.manifest import Place
@@ -73,8 +73,10 @@ def test_each_live_row_is_seen_once_whatever_the_parts_and_chunk_sizes(
         reading = chunks(20, read_size, sorted(removed))
         found = [r for chunk in reading for r in results.records(chunk)]
         tallies = [count(chunk, results.table(chunk)) for chunk in reading]
+        narrow = [count(c, results.table_and_damage(c, COUNTED, None)[0]) for c in reading]
 
     assert [(r.row, r.generation, STATUS_ORDER.index(r.status)) for r in found] == expected
+    assert narrow == tallies
     settled = sum(status > 0 for _, _, status in expected)
     assert sum(tally.missing for tally in tallies) == 20 - len(removed) - settled
 
